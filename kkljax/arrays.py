@@ -1,0 +1,67 @@
+"""Users' arrays on their way to a kernel: types, shapes and the checks that need values."""
+
+import numbers
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# Data stays on the host until a kernel needs it: a video is not copied, and float64 is not
+# rounded before it has been differenced.
+AnyArray: TypeAlias = jax.Array | np.ndarray
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any value is hidden by jit, vmap or grad, and so cannot be checked."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def as_array(x: Any, name: str, *, complex_ok: bool = False) -> AnyArray:
+    """`x` as a numeric array that JAX accepts, copied only if it has to be."""
+    if isinstance(x, list | tuple) and is_traced(x):
+        x = jnp.asarray(x)
+    if not isinstance(x, jax.Array):
+        if np.ma.is_masked(x):
+            raise ValueError(f"{name} has masked entries. Fill them or drop those samples.")
+        x = np.asarray(x)
+        x = x.astype(x.dtype.newbyteorder("="), copy=False)
+    numeric = jnp.issubdtype(x.dtype, jnp.number) or x.dtype == bool
+    if not numeric or x.dtype.kind == "m" or (x.dtype.kind == "c" and not complex_ok):
+        wanted = "numbers" if complex_ok else "real numbers"
+        raise TypeError(f"{name} must hold {wanted}, not {x.dtype}. Convert it first.")
+    return x
+
+
+def float_type(*arrays: AnyArray) -> np.dtype:
+    """The real type to compute in: the widest float given, else JAX's default."""
+    given = [jnp.finfo(x.dtype).dtype for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact)]
+    wide = not given or np.dtype("float64") in given
+    return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def require_finite(x: AnyArray, name: str) -> None:
+    """Refuse NaN and inf, naming the first row that has one."""
+    if is_traced(x) or not jnp.issubdtype(x.dtype, jnp.inexact) or x.size == 0:
+        return
+    x = np.atleast_1d(x)
+    # A sum finds them without a mask the size of a video.
+    with np.errstate(all="ignore"):
+        suspects = np.flatnonzero(~np.isfinite(x.sum(axis=tuple(range(1, x.ndim)))))
+    for row in suspects:
+        if not np.isfinite(x[row]).all():
+            raise ValueError(
+                f"{name} holds NaN or inf, first in row {row}. "
+                "Every value must be finite: fill those entries or drop them."
+            )
+
+
+def require_count(value: Any, name: str) -> int:
+    """A positive whole number that fixes a shape."""
+    if is_traced(value):
+        raise TypeError(f"{name} sets a shape, so it cannot be traced. Make it static under jit.")
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < 1:
+        raise ValueError(f"{name} must be at least 1, not {value}.")
+    return int(value)

@@ -1,0 +1,155 @@
+"""Leading singular vectors, exact to working precision and differentiable at ties."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+# GPUs and TPUs round the factors of a product to 10 or 7 bits unless told otherwise.
+matmul = functools.partial(jnp.matmul, precision="highest")
+
+_MAX_ITERATIONS = 500
+
+
+class Leading(NamedTuple):
+    """The leading directions of a matrix `a`, largest first."""
+
+    vectors: Float[Array, "k n"]  # orthonormal rows
+    images: Float[Array, "k T"]  # vectors @ a.T
+    following: Float[Array, ""]  # the next squared singular value, approached from below
+    converged: Bool[Array, ""]
+
+
+def nonzero(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """`x` with its zeros made ones: a safe divisor wherever the numerator vanishes with it."""
+    return jnp.where(x > 0, x, 1)
+
+
+def scatter(index: Array) -> Array:
+    """Fixed values in [-1, 1) that look independent across `index`, for generic directions.
+
+    It is the integer hash of MurmurHash3, which compiles far faster than `jax.random`.
+    """
+    x = index.astype(jnp.uint32) + 1
+    for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
+        x = (x ^ (x >> shift)) * np.uint32(factor)
+    return (x ^ (x >> 16)).astype(jnp.int32).astype(jnp.float32) / 2.0**31
+
+
+def generic(rows: int, columns: int, dtype: np.dtype) -> Float[Array, "rows columns"]:
+    """A fixed matrix with no structure that data could share."""
+    return scatter(jnp.arange(rows * columns)).reshape(rows, columns).astype(dtype)
+
+
+def orthonormal_rows(a: Float[Array, "k n"], first: int = 0) -> Float[Array, "k n"]:
+    """Gram-Schmidt, from row `first` on. A dependent row turns into a generic direction.
+
+    LAPACK's QR would wake a second thread pool, which then competes with XLA's for the cores.
+    """
+    size = jnp.sqrt(nonzero(jnp.sum(a[first:] ** 2, axis=1, keepdims=True)))
+    nudge = jnp.finfo(a.dtype).eps / a.shape[1] ** 0.5 * generic(*a[first:].shape, a.dtype)
+
+    def add(done: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        index, x = row
+        for _ in range(2):  # the second pass removes what cancellation left in the first
+            x = x - matmul(matmul(done, x), done)
+        x = x * jax.lax.rsqrt(nonzero(matmul(x, x)))
+        return jax.lax.dynamic_update_index_in_dim(done, x, index, 0), None
+
+    rows = jnp.arange(first, len(a)), a[first:] / size + nudge
+    return jax.lax.scan(add, a.at[first:].set(0), rows)[0]
+
+
+def descending_eigh(a: Float[Array, "n n"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
+    """Eigenvalues of a symmetric matrix, largest first, and its eigenvectors as rows."""
+    values, vectors = jnp.linalg.eigh(-a, symmetrize_input=False)
+    return -values, vectors.T
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def leading_directions(a: Float[Array, "T n"], k: int) -> Leading:
+    """The first `k` right singular vectors of a finite matrix."""
+    block = k + 1
+    if 8 * block < min(a.shape):
+        vectors, images, converged = _iterate(a, k, block)
+    else:
+        # The triangular factor has the same right vectors, and spares the left ones.
+        vectors = jnp.linalg.svd(jnp.linalg.qr(a, mode="r"), full_matrices=False)[2][:block]
+        images, converged = matmul(vectors, a.T), jnp.array(True)
+    return Leading(vectors[:k], images[:k], jnp.sum(images[k : k + 1] ** 2), converged)
+
+
+def _iterate(a: Float[Array, "T n"], k: int, block: int) -> tuple[Array, Array, Array]:
+    """Locally optimal block iteration (Knyazev's LOBPCG) on a.T @ a, until residuals are small.
+
+    A block wider than `k` finds every copy of a repeated eigenvalue; one Krylov vector does not.
+    """
+    eps = jnp.finfo(a.dtype).eps
+
+    def residual(basis: Array, images: Array) -> Array:
+        r = matmul(images[:block], a)
+        return r - matmul(matmul(r, basis[:block].T), basis[:block])
+
+    def improve(state: tuple) -> tuple:
+        basis, images, r, _, count = state  # the basis is the block, then its last step
+        basis = orthonormal_rows(jnp.concatenate([basis, r]), 2 * block)
+        images = jnp.concatenate([images, matmul(basis[2 * block :], a.T)])
+        values, ritz = descending_eigh(matmul(images, images.T))
+        previous = jnp.eye(block, 3 * block, dtype=a.dtype)
+        keep = orthonormal_rows(jnp.concatenate([ritz[:block], previous]), block)
+        basis, images = matmul(keep, basis), matmul(keep, images)
+        r = residual(basis, images)
+        # Residual over gap bounds a vector's error; rounding sets a floor under the residual.
+        tolerance = 3 * eps**0.5 * (values[:k] - values[k])
+        floor = 8 * eps * jnp.sqrt(values[0] * jnp.maximum(values[:k], eps * values[0]))
+        converged = jnp.all(jnp.linalg.norm(r[:k], axis=1) <= tolerance + floor)
+        return basis, images, r, converged, count + 1
+
+    basis = orthonormal_rows(matmul(generic(2 * block, len(a), a.dtype), a))
+    images = matmul(basis, a.T)
+    start = basis, images, residual(basis, images), jnp.array(False), 0
+    basis, images, _, converged, _ = jax.lax.while_loop(
+        lambda state: ~state[3] & (state[4] < _MAX_ITERATIONS), improve, start
+    )
+    return basis[:block], images[:block], converged
+
+
+@leading_directions.defjvp
+def _leading_directions_jvp(k: int, primals: tuple, tangents: tuple) -> tuple[Leading, Leading]:
+    """First-order perturbation that involves the kept directions alone.
+
+    The rules of `eigh` and `svd` divide by every gap, so any discarded tie makes them NaN.
+    """
+    (a,), (da,) = primals, tangents
+    result = leading_directions(a, k)
+    v, images = result.vectors, result.images
+    eps = jnp.finfo(a.dtype).eps
+    values = jnp.sum(images**2, axis=1, keepdims=True)
+    moved = matmul(v, da.T)
+    push = matmul(moved, a) + matmul(images, da)  # d(a.T @ a) acting on each vector
+
+    # Within the kept span. A tied pair has no preferred rotation, so it gets none.
+    gap = values - values.T
+    apart = jnp.abs(gap) > 100 * eps * (values + values.T + eps * values[0])
+    within = matmul(matmul(push, v.T) * (apart / jnp.where(apart, gap, 1)), v)
+
+    def outside(x: Array) -> Array:
+        return x - matmul(matmul(x, v.T), v)
+
+    # Outside it, (1 - a.T @ a / value) dv = push / value, which is positive definite.
+    live = values > 100 * eps**2 * values[0]
+    weight = live / jnp.where(live, values * (1 + 100 * eps), 1)
+    beyond, _ = jax.scipy.sparse.linalg.cg(
+        lambda x: x - weight * outside(matmul(matmul(outside(x), a.T), a)),
+        weight * outside(push),
+        tol=float(eps**0.75),
+        maxiter=_MAX_ITERATIONS,
+    )
+    dv = within + outside(beyond)
+    no_tangent = np.zeros((), jax.dtypes.float0)
+    return result, Leading(
+        dv, moved + matmul(dv, a.T), jnp.zeros_like(result.following), no_tangent
+    )

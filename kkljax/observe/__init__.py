@@ -1,0 +1,1 @@
+"""From signals to states: filter banks, PCA and the observers built from them."""

@@ -1,0 +1,117 @@
+"""Samples together with their clock."""
+
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Real
+
+from kkljax.arrays import AnyArray, as_array, is_traced
+
+
+class Signal(eqx.Module):
+    """`T` samples of `p` channels, and the seconds between them.
+
+    Args:
+        values: `(T, p)`, `(T,)`, or pictures `(T, height, width, channels)`, which are
+            flattened row by row. They are neither copied nor converted.
+        dt: one interval for an even clock, or the `T - 1` intervals of an uneven one.
+        start: the time of the first sample. It only labels `times`.
+        frame_shape: `(height, width, channels)` of a row, for plots.
+
+    `signal[a:b]` is the Signal of those samples, and `len(signal)` is `T`.
+    """
+
+    values: Real[AnyArray, "T *p"]
+    dt: Float[AnyArray, "*intervals"]
+    start: Float[AnyArray, ""]
+    frame_shape: tuple[int, ...] | None = eqx.field(static=True)
+
+    def __init__(
+        self, values: Any, dt: Any, *, start: Any = 0.0, frame_shape: tuple[int, ...] | None = None
+    ) -> None:
+        values = as_array(values, "values")
+        if values.size == 0:
+            raise ValueError(f"values is empty, with shape {values.shape}. Pass some samples.")
+        if values.ndim == 4:
+            values, frame_shape = values.reshape(len(values), -1), values.shape[1:]
+        if values.ndim not in (1, 2):
+            raise ValueError(
+                f"values must have shape (T, p), (T,) or (T, height, width, channels), not "
+                f"{values.shape}. Add a last axis to grey frames; make one Signal per recording."
+            )
+        if frame_shape and np.prod(frame_shape) != values.size // len(values):
+            raise ValueError(f"frame_shape {frame_shape} does not fit rows of {values.shape[1:]}.")
+        self.values = values
+        self.dt = as_intervals(dt, len(values))
+        self.start = as_array(start, "start")
+        self.frame_shape = tuple(frame_shape) if frame_shape else None
+
+    @classmethod
+    def from_times(cls, values: Any, times: Any) -> "Signal":
+        """A Signal from one timestamp per sample, in seconds. Epoch times lose no accuracy."""
+        values, times = as_array(values, "values"), as_array(times, "times")
+        if times.ndim != 1 or times.shape != values.shape[:1] or times.size == 0:
+            raise ValueError(
+                f"times has shape {times.shape} but values has shape {values.shape}. "
+                "Pass one time for each sample."
+            )
+        if not is_traced(times):
+            times = np.asarray(times, np.float64)
+        return cls(values, times[1:] - times[:-1], start=times[0])
+
+    @property
+    def rows(self) -> Real[AnyArray, "T p"]:
+        """`values` with its channel axis, even if there is only one channel."""
+        return self.values if self.values.ndim == 2 else self.values[:, None]
+
+    @property
+    def times(self) -> Float[AnyArray, " T"]:
+        """The time of each sample, in seconds."""
+        xp: Any = jnp if is_traced(self.dt, self.start) else np
+        dt = xp.asarray(self.dt, float)
+        elapsed = dt * xp.arange(len(self)) if dt.ndim == 0 else xp.pad(xp.cumsum(dt), (1, 0))
+        return xp.asarray(self.start) + elapsed
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __getitem__(self, samples: slice) -> "Signal":
+        if not isinstance(samples, slice) or (samples.step or 1) < 0:
+            raise TypeError("A Signal takes a forward slice, as in y[:100]. Index y.values.")
+        first, last, stride = samples.indices(len(self))
+        kept = len(range(first, last, stride))
+        if kept == 0:
+            raise ValueError(f"That slice keeps none of the Signal's {len(self)} samples.")
+        if self.dt.ndim == 0:
+            dt = self.dt * stride
+        else:
+            dt = self.dt[first : first + (kept - 1) * stride].reshape(kept - 1, stride).sum(1)
+        start = self.times[first]
+        return Signal(self.values[samples], dt, start=start, frame_shape=self.frame_shape)
+
+
+def as_intervals(dt: Any, n_samples: int) -> Float[AnyArray, "*intervals"]:
+    """`dt` as a positive scalar, or as one positive interval between each pair of samples."""
+    if dt is None:
+        raise TypeError(
+            "dt is missing. Give the seconds between samples, as in Signal(values, dt), "
+            "or use Signal.from_times(values, times)."
+        )
+    dt = as_array(dt, "dt")
+    if dt.shape not in ((), (n_samples - 1,)):
+        raise ValueError(
+            f"dt must be a scalar or have shape ({n_samples - 1},) for {n_samples} samples, not "
+            f"{dt.shape}. For timestamps, use Signal.from_times(values, times)."
+        )
+    if not is_traced(dt):
+        steps = np.atleast_1d(dt)
+        bad = np.flatnonzero(~((steps > 0) & np.isfinite(steps)))
+        if bad.size:
+            raise ValueError(
+                f"Times must increase, so dt must be positive and finite, but it is "
+                f"{steps[bad[0]]:g} after sample {bad[0]}. Sort the samples and drop repeats; "
+                "keep large timestamps in float64."
+            )
+    return dt if jnp.issubdtype(dt.dtype, jnp.floating) else dt.astype(float)

@@ -1,0 +1,79 @@
+"""Failure as data. A kernel cannot raise under a trace, so it returns a status instead."""
+
+import enum
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from kkljax.arrays import is_traced
+
+
+class Status(enum.IntEnum):
+    """The values of a result's `status`. Zero is success."""
+
+    OK = 0
+    NOT_FINITE = 1
+    CONSTANT = 2
+    NOT_CONVERGED = 3
+    STILL = 4
+    TOO_SHORT = 5
+
+
+_MESSAGES = {
+    Status.NOT_FINITE: (
+        "the data or the filter states hold NaN or inf. Check that the data are finite and fit "
+        "the float type, that dt is positive, and that no pole is unstable (real part >= 0)"
+    ),
+    Status.CONSTANT: "every column is constant, so there are no components. Pass data that vary",
+    Status.NOT_CONVERGED: "the components did not converge. Ask for fewer, or use float64",
+    Status.STILL: (
+        "the scene is still: no motion stands out from noise and slow changes of lighting. "
+        "Crop to the moving part (roi), record more frames, or raise the frame rate"
+    ),
+    Status.TOO_SHORT: (
+        "too few frames remain after the burn-in. Record for longer, use faster poles, "
+        "or ask for fewer components"
+    ),
+}
+
+
+def check(result: Any) -> None:
+    """Raise `ValueError` if `result` failed, naming the failed draws of a batch and why.
+
+    Call it outside jit and vmap, on anything with a `status` or on the states from `lift`.
+    """
+    if is_traced(result):
+        raise TypeError("check needs values. Return the result from jit or vmap, then check it.")
+    if isinstance(result, jax.Array | np.ndarray):
+        finite = np.isfinite(np.atleast_2d(result)).all(axis=(-2, -1))
+        status = np.where(finite, Status.OK, Status.NOT_FINITE)
+    elif hasattr(result, "status"):
+        status = np.asarray(result.status)
+    else:
+        raise TypeError(f"check takes a result with a status, not {type(result).__name__}.")
+    if not status.any():
+        return
+    if status.ndim == 0:
+        raise ValueError(f"The fit failed: {_MESSAGES[Status(int(status))]}.")
+    lines = [f"{np.count_nonzero(status)} of {status.size} draws failed."]
+    for code in np.unique(status[status != 0]):
+        draws = [str(i[0] if len(i) == 1 else i) for i in np.argwhere(status == code).tolist()]
+        more = f" and {len(draws) - 20} more" if len(draws) > 20 else ""
+        lines.append(f"Draw {', '.join(draws[:20])}{more}: {_MESSAGES[Status(code)]}.")
+    raise ValueError("\n".join(lines))
+
+
+def first_failure(failures: dict[Status, Bool[Array, ""]]) -> Int[Array, ""]:
+    """The first status whose condition holds, or OK."""
+    status = jnp.int32(Status.OK)
+    for code, failed in reversed(failures.items()):
+        status = jnp.where(failed, jnp.int32(code), status)
+    return status
+
+
+def nan_unless(ok: Bool[Array, ""], tree: Any) -> Any:
+    """Spoil a failed draw, so that it cannot pass for a result."""
+    return jax.tree.map(lambda x: jnp.where(ok, x, jnp.nan), tree)
