@@ -1,0 +1,137 @@
+"""A video file as a Signal."""
+
+import math
+import numbers
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+from jaxtyping import Float
+from tqdm import tqdm
+
+from kkljax.signal import Signal
+from kkljax.video.clip import Clip
+
+
+def read_video(
+    path: str | os.PathLike[str],
+    *,
+    roi: tuple[int, int, int, int] | None = None,
+    start: float | None = None,
+    stop: float | None = None,
+    fps: float | None = None,
+    progress: bool = False,
+) -> Signal:
+    """Read a video or a TIFF stack, one row per decoded frame, on the file's own timestamps.
+
+    A row is the upright picture, flattened row by row, with RGB last (one channel for grey), in
+    the file's own integer depth.
+
+    Args:
+        path: the file.
+        roi: `(x, y, width, height)` in pixels from the top left of the upright picture.
+        start, stop: keep the frames with `start <= time < stop`, in seconds of the file.
+        fps: the true frames per second of a stack or a slowed clip. It replaces the timestamps.
+        progress: whether to show a progress bar on standard error.
+    """
+    path = Path(path)
+    start = 0.0 if start is None else _number(start, "start")
+    stop = math.inf if stop is None else _number(stop, "stop")
+    if not 0 <= start < stop:
+        raise ValueError(f"start must be 0 or more and before stop, not {start:g} and {stop:g}.")
+    if fps is not None and not 0 < (fps := _number(fps, "fps")) < math.inf:
+        raise ValueError(f"fps must be a positive number of frames per second, not {fps:g}.")
+    # A frame may be stamped just before zero.
+    clip = _open(path, start or -math.inf, stop, fps)
+
+    times: list[float] = []
+    shown = tqdm(clip.frames, "Reading", clip.expected, False, unit="frame", disable=not progress)
+    with shown:
+        for time, picture in shown:
+            if not times:
+                shape, region = picture.shape, _region(roi, picture.shape)
+                frames = _allocate(max(clip.expected, 1), picture[region])
+            if picture.shape != shape:
+                raise ValueError(
+                    f"The pictures in {path} change from shape {shape} to {picture.shape} at "
+                    f"{time:.3f} s. Choose one part with start or stop."
+                )
+            if len(times) == len(frames):  # one packet may hold several frames
+                full, frames = frames, _allocate(2 * len(frames), frames[0])
+                frames[: len(full)] = full
+            frames[len(times)] = picture[region]
+            times.append(time)
+    if not times:
+        raise ValueError(
+            f"{path} has no frames from {start:g} to {stop:g} s; it lasts {clip.duration:.3f} s. "
+            "Choose start and stop inside it."
+        )
+    clock = _increasing(times, path) if fps is None else (clip.skipped + np.arange(len(times))) / fps
+    return Signal.from_times(frames[: len(times)], clock)
+
+
+def _number(value: Any, name: str) -> float:
+    if not isinstance(value, numbers.Real) and np.asarray(value).dtype.kind not in "iuf":
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    return float(value)
+
+
+def _open(path: Path, start: float, stop: float, fps: float | None) -> Clip:
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist. Check the path of the video.")
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder. Pass a video file or a TIFF stack.")
+    if path.suffix.lower() in (".tif", ".tiff"):
+        from kkljax.video.stack import open_stack
+
+        return open_stack(path, start, stop, fps)
+    from kkljax.video.container import open_container
+
+    return open_container(path, start, stop, fps)
+
+
+def _region(roi: Any, shape: tuple[int, ...]) -> tuple[slice, slice]:
+    if roi is None:
+        return slice(None), slice(None)
+    if np.shape(roi) != (4,) or np.asarray(roi).dtype.kind not in "iu":
+        raise ValueError(f"roi must be four whole numbers (x, y, width, height), not {roi!r}.")
+    x, y, width, height = map(int, roi)
+    if not (0 <= x < x + width <= shape[1] and 0 <= y < y + height <= shape[0]):
+        raise ValueError(
+            f"The region roi={x, y, width, height} is empty or outside the frame, which is "
+            f"{shape[1]} wide and {shape[0]} high. Give (x, y, width, height) from the top left."
+        )
+    return slice(y, y + height), slice(x, x + width)
+
+
+def _allocate(count: int, picture: np.ndarray) -> np.ndarray:
+    """Room for `count` such pictures, on the 64-byte boundary at which JAX reads without a copy."""
+    size = count * picture.nbytes
+    room = psutil.virtual_memory().total
+    if size > 0.8 * room:
+        raise ValueError(
+            f"{count:,} frames of shape {picture.shape} take {size / 1e9:.1f} GB, over 80% of the "
+            f"{room / 1e9:.1f} GB of memory. Read less with roi, start and stop."
+        )
+    raw = np.empty(size + 64, np.uint8)
+    aligned = raw[-raw.ctypes.data % 64 :][:size]
+    return aligned.view(picture.dtype.newbyteorder("=")).reshape(count, *picture.shape)
+
+
+def _increasing(stamps: list[float], path: Path) -> Float[np.ndarray, " T"]:
+    """Frames that share a timestamp are spread evenly up to the next one."""
+    if (back := np.flatnonzero(np.diff(stamps) < 0)).size:
+        raise ValueError(
+            f"The times in {path} do not increase after {stamps[back[0]]:.3f} s. If its frames "
+            "are evenly spaced, give their rate as fps."
+        )
+    times, first = np.unique(stamps, return_index=True)
+    if len(times) == len(stamps):
+        return times
+    if len(times) == 1:
+        raise ValueError(f"All frames of {path} have one timestamp. Give their rate as fps.")
+    typical = np.median(np.diff(times) / np.diff(first))
+    end = times[-1] + typical * (len(stamps) - first[-1])
+    return np.interp(np.arange(len(stamps)), [*first, len(stamps)], [*times, end])

@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+
+@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+def dtype(request):
+    """Run a test at each precision, with JAX set to it."""
+    with jax.enable_x64(request.param is np.float64):
+        yield request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real recordings."""
+    folder = Path(os.environ.get("KKLJAX_DATA", "missing"))
+    if not (folder / "video").is_dir():
+        pytest.skip("KKLJAX_DATA does not name the folder of real recordings")
+    return folder
