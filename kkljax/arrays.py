@@ -1,5 +1,6 @@
 """Users' arrays on their way to a kernel: types, shapes and the checks that need values."""
 
+import math
 import numbers
 from typing import Any, TypeAlias
 
@@ -38,6 +39,18 @@ def float_type(*arrays: AnyArray) -> np.dtype:
     given = [jnp.finfo(x.dtype).dtype for x in arrays if jnp.issubdtype(x.dtype, jnp.inexact)]
     wide = not given or np.dtype("float64") in given
     return jax.dtypes.canonicalize_dtype(np.float64 if wide else np.float32)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An array on a 64-byte boundary, which JAX on a CPU reads without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def loses_digits(x: AnyArray) -> bool:
+    """Whether JAX would round `x` on taking it, so that an offset must be removed first."""
+    return isinstance(x, np.ndarray) and x.itemsize > float_type(x).itemsize
 
 
 def require_finite(x: AnyArray, name: str) -> None:

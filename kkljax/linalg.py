@@ -63,6 +63,24 @@ def orthonormal_rows(a: Float[Array, "k n"], first: int = 0) -> Float[Array, "k 
     return jax.lax.scan(add, a.at[first:].set(0), rows)[0]
 
 
+def subspace(a: Float[Array, "T n"], k: int) -> Float[Array, "k n"]:
+    """Orthonormal rows near the span of the first `k` right singular vectors, in a fixed time."""
+
+    def improve(_: int, images: Array) -> Array:
+        return matmul(orthonormal_rows(matmul(images, a)), a.T)
+
+    # Scaled so that squares of squares stay in range.
+    a = a / nonzero(jnp.abs(a).max())
+    return orthonormal_rows(matmul(jax.lax.fori_loop(0, 6, improve, generic(k, len(a), a.dtype)), a))
+
+
+def whitening(gram: Float[Array, "n n"], ridge: float) -> Float[Array, "n n"]:
+    """A triangular `w` for which `w @ (gram + ridge * I) @ w.T` is the identity."""
+    eye = jnp.eye(len(gram), dtype=gram.dtype)
+    factor = jnp.linalg.cholesky(gram + ridge * eye)
+    return jax.scipy.linalg.solve_triangular(factor, eye, lower=True)
+
+
 def descending_eigh(a: Float[Array, "n n"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
     """Eigenvalues of a symmetric matrix, largest first, and its eigenvectors as rows."""
     values, vectors = jnp.linalg.eigh(-a, symmetrize_input=False)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from kkljax.arrays import as_array, float_type, is_traced, require_count, require_finite
+from kkljax.arrays import as_array, float_type, is_traced, loses_digits, require_count, require_finite
 from kkljax.linalg import leading_directions, matmul, nonzero
 from kkljax.status import Status, check, first_failure, nan_unless
 
@@ -48,6 +48,14 @@ class Reduction(eqx.Module):
         require_finite(z, "z")
         return matmul((z - self.mean) / self.scale, self.components.T)
 
+    def leading(self, k: int) -> "Reduction":
+        """The same PCA with only its first `k` components."""
+        # Slices on the host need no compiling.
+        rows = self.variance_ratio, self.separated, self.components
+        kept = [np.asarray(self.scores)[:, :k], *(np.asarray(x)[:k] for x in rows)]
+        scores, ratio, separated, components = jax.device_put(kept)
+        return Reduction(scores, ratio, separated, components, self.mean, self.scale, self.status)
+
 
 def pca_reduce(z: Any, n_components: int) -> Reduction:
     """Standardise the columns of `z` and keep the leading principal components.
@@ -66,9 +74,7 @@ def pca_reduce(z: Any, n_components: int) -> Reduction:
             f"n_components={k} is more than the data hold: {len(z)} rows of {z.shape[1]} states "
             f"have at most {min(len(z) - 1, z.shape[1])} components. Ask for fewer."
         )
-    origin = None
-    if isinstance(z, np.ndarray) and z.itemsize > float_type(z).itemsize:
-        origin = z[0].astype(float)  # an offset must go before the rounding to float32
+    origin = np.asarray(z[0], float) if loses_digits(z) else None
     with np.errstate(invalid="ignore"):
         result = _pca_reduce(z if origin is None else z - origin, k, origin)
     if not is_traced(result.status) and result.status.item():

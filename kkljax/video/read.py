@@ -11,6 +11,7 @@ import psutil
 from jaxtyping import Float
 from tqdm import tqdm
 
+from kkljax.arrays import aligned_empty
 from kkljax.signal import Signal
 from kkljax.video.clip import Clip
 
@@ -107,7 +108,6 @@ def _region(roi: Any, shape: tuple[int, ...]) -> tuple[slice, slice]:
 
 
 def _allocate(count: int, picture: np.ndarray) -> np.ndarray:
-    """Room for `count` such pictures, on the 64-byte boundary at which JAX reads without a copy."""
     size = count * picture.nbytes
     room = psutil.virtual_memory().total
     if size > 0.8 * room:
@@ -115,9 +115,7 @@ def _allocate(count: int, picture: np.ndarray) -> np.ndarray:
             f"{count:,} frames of shape {picture.shape} take {size / 1e9:.1f} GB, over 80% of the "
             f"{room / 1e9:.1f} GB of memory. Read less with roi, start and stop."
         )
-    raw = np.empty(size + 64, np.uint8)
-    aligned = raw[-raw.ctypes.data % 64 :][:size]
-    return aligned.view(picture.dtype.newbyteorder("=")).reshape(count, *picture.shape)
+    return aligned_empty((count, *picture.shape), picture.dtype.newbyteorder("="))
 
 
 def _increasing(stamps: list[float], path: Path) -> Float[np.ndarray, " T"]:

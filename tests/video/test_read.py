@@ -9,7 +9,7 @@ from helpers import encode, swinging_spot
 import kkljax as kk
 
 H264 = {"codec": "libx264", "pix_fmt": "yuv420p"}
-FINE = {"g": "12", "qmin": "2", "qmax": "4"}
+FINE = {"g": "12", "crf": "3", "qmin": "2", "qmax": "4"}
 LOSSY = {
     "a.mp4": H264 | {"container": {"movflags": "faststart"}},
     "a.mov": H264,

@@ -1,0 +1,157 @@
+"""Fit an observer to recordings, with whatever is not given taken from the data."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PRNGKeyArray
+
+from kkljax.arrays import as_array, float_type, is_traced, require_count
+from kkljax.linalg import matmul
+from kkljax.observe import banks, filters
+from kkljax.observe.compress import Projection, Rows, compress, shifted
+from kkljax.observe.lighting import fit_lighting
+from kkljax.observe.motion import measure_motion
+from kkljax.observe.observer import Filters, Observer
+from kkljax.observe.order import MOST_COMPONENTS, choose_order
+from kkljax.observe.pca import principal_components
+from kkljax.observe.records import Timeline, as_records, join
+from kkljax.signal import Signal
+from kkljax.status import Status, check, first_failure, nan_unless
+
+_FEWEST_FRAMES = 16
+_N_POLES = 8
+
+
+def fit_observer(
+    y: Signal | Sequence[Signal],
+    n_components: int | None = None,
+    *,
+    poles: Any = None,
+    B: Any = None,
+    key: PRNGKeyArray | None = None,
+) -> Observer:
+    """Fit a causal map from a signal to states: a bank of linear filters, then PCA.
+
+    Args:
+        y: a `Signal`, or a list of recordings of the same plant.
+        n_components: how many states. By default, the fewest (3 to 16) that predict later frames
+            nearly as well as more would. It must be given under jit and vmap.
+        poles: the filters' eigenvalues in 1/s. By default they follow the speed of the signal.
+        B: `(len(poles), p)` gains on the channels of `y`. With it the observer is `lift` and
+            `pca_reduce` alone, and does nothing about lighting.
+        key: varies the bank. Without one, the fit is deterministic.
+
+    Raises:
+        ValueError: if nothing moves, or the input is bad. Under a trace the observer gives NaN
+            instead and has a nonzero `status`.
+    """
+    records = as_records(y)
+    p = records[0].rows.shape[1]
+    if poles is not None:
+        poles = banks.as_poles(poles)
+    if B is not None:
+        B = as_array(B, "B", complex_ok=True)
+        B = banks.as_gains(B, np.zeros(B.shape[:1] or 1, complex) if poles is None else poles, p)
+    k = _most_components(records, n_components, poles, B)
+    values, timeline = join(records)
+    rows = shifted(values, values[0]) if isinstance(values, np.ndarray) else Rows(values, None)
+    observer, evidence = _fit(rows, timeline, poles, B, key, k, records[0].frame_shape)
+    if not is_traced(observer.status):
+        check(observer)
+    if n_components is None:
+        if is_traced(evidence):
+            raise TypeError("n_components sets a shape: give it under jit, vmap and grad.")
+        states, frames, used = map(np.asarray, evidence)
+        k = choose_order(states, frames, used, timeline, float(observer.rate))
+        observer = dataclasses.replace(observer, reduction=observer.reduction.leading(k))
+    return observer
+
+
+def fit_paper_observer(y: Signal, n_states: int, key: PRNGKeyArray | None = None) -> Observer:
+    """Weeks and Tang's recipe: the bank of `paper_bank`, and `n_states` components."""
+    p = as_records(y)[0].rows.shape[1]
+    poles, B = banks.paper_bank(jax.random.key(0) if key is None else key, n_states, p)
+    return fit_observer(y, n_states, poles=poles, B=B)
+
+
+def _most_components(records: list[Signal], wanted: Any, poles: Any, B: Any) -> int:
+    """The number of components to fit, refused if the shapes cannot give it."""
+    if (longest := max(map(len, records))) < _FEWEST_FRAMES:
+        raise ValueError(
+            f"Too few frames: a fit needs a recording of at least {_FEWEST_FRAMES}, and the "
+            f"longest has {longest}. Record for longer, ideally five cycles or more."
+        )
+    frames = sum(map(len, records))
+    width = np.inf if B is None else 2 * len(B)
+    if poles is not None:
+        width = len(poles) * (2 if jnp.iscomplexobj(poles) else 1)
+    if wanted is None:
+        return int(min(MOST_COMPONENTS, frames // 4, width))
+    if (k := require_count(wanted, "n_components")) > min(frames - 1, width):
+        limit = f"{frames} frames" if frames <= k else f"{width} filter states"
+        raise ValueError(f"n_components={k} is more than the data hold in {limit}. Ask for fewer.")
+    return k
+
+
+@functools.partial(jax.jit, static_argnames=("k", "frame_shape"))
+def _fit(
+    rows: Rows,
+    timeline: Timeline,
+    poles: Array | None,
+    B: Array | None,
+    key: PRNGKeyArray | None,
+    k: int,
+    frame_shape: tuple[int, ...] | None,
+) -> tuple[Observer, tuple]:
+    real = float_type(*(x for x in (rows.values, poles, B) if x is not None))
+    timeline = jax.tree.map(lambda x: x.astype(real) if x.dtype.kind == "f" else x, timeline)
+    frames = compress(rows, real)
+    r = frames.scores.shape[1] - 1
+    motion = measure_motion(frames, timeline)
+    # A slower bank would spend over a third of each recording on its burn-in.
+    rate = jnp.maximum(motion.rate, 30 / timeline.duration)
+
+    default = poles is None and B is None
+    if poles is None:
+        poles = banks.spread_poles(max(_N_POLES, -(-k // r)) if B is None else len(B), rate, key)
+        burn_in = 10 / rate
+    else:
+        burn_in = jnp.minimum(4 / jnp.min(-poles.real), timeline.duration / 2).astype(real)
+    poles = filters.as_precision(poles, real)
+    bank = Filters(poles, banks.orthonormal_blend(poles) if default else None)
+    used = timeline.age >= burn_in
+
+    if B is None:
+        projection = frames.projection
+        lighting = fit_lighting(frames, rate, timeline.dt, used)
+        v = seen = lighting.run(frames.scores, timeline.dt)
+        if not default:
+            # A Gaussian B is the same in any orthonormal basis, so it can act on the scores.
+            gains = banks.random_gains(jax.random.key(0) if key is None else key, len(poles), r)
+            gains = gains.astype(real)
+            lighting = dataclasses.replace(lighting, mix=matmul(gains, lighting.mix))
+            v = matmul(seen, gains.T)
+    else:
+        projection = Projection(frames.projection.origin, filters.as_precision(B, real))
+        lighting, v, seen = None, projection(rows), frames.scores[:, :-1]
+
+    found = principal_components(bank.run(v, timeline.dt), k, used, standardise=not default)
+    status = first_failure(
+        {
+            Status.NOT_FINITE: found.status == Status.NOT_FINITE,
+            Status.STILL: motion.still | (found.status == Status.CONSTANT),
+            Status.TOO_SHORT: used.sum() <= k,
+            Status.NOT_CONVERGED: found.status != 0,
+        }
+    )
+    ratio, components = nan_unless(status == 0, (found.variance_ratio, found.components))
+    reduction = dataclasses.replace(
+        found, scores=found.scores[:0], variance_ratio=ratio, components=components
+    )
+    observer = Observer(projection, lighting, bank, reduction, burn_in, rate, status, frame_shape)
+    return observer, (found.scores, seen, used)

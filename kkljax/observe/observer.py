@@ -1,0 +1,157 @@
+"""A fitted observer, for whole recordings and for one frame at a time."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Inexact, Int
+
+from kkljax.arrays import as_array, require_finite
+from kkljax.linalg import matmul
+from kkljax.observe import filters
+from kkljax.observe.compress import Projection, Rows, shifted
+from kkljax.observe.lighting import Lighting
+from kkljax.observe.pca import Reduction
+from kkljax.signal import Signal, as_intervals
+
+
+class Filters(eqx.Module):
+    """Each input through its own pole or, given a `blend` of the results, through every pole."""
+
+    poles: Inexact[Array, " m"]
+    blend: Float[Array, "2*m 2*m"] | None
+
+    @property
+    def grid(self) -> Inexact[Array, "m *one"]:
+        """The poles, shaped to broadcast against the inputs at one sample."""
+        return self.poles if self.blend is None else self.poles[:, None]
+
+    def features(self, z: Inexact[Array, "..."]) -> Float[Array, "*T n_z"]:
+        if self.blend is None:
+            return filters.as_real(z)
+        blended = matmul(filters.as_real(z.mT), self.blend.T)
+        return blended.reshape(*z.shape[:-2], -1)
+
+    def run(self, v: Inexact[Array, "T n"], dt: Array) -> Float[Array, "T n_z"]:
+        """The features of a whole recording."""
+        poles = jnp.where(filters.is_stable(self.poles, dt), self.grid, jnp.nan)
+        return self.features(filters.run(poles, v, dt))
+
+
+class ObserverState(NamedTuple):
+    """All that an observer remembers of the frames so far."""
+
+    bank: filters.FilterState
+    light: filters.FilterState | None
+
+
+class Observer(eqx.Module):
+    """Frames to states, causally: project, correct the lighting, filter, reduce.
+
+    `observer(y)` gives the `(T, k)` states of a Signal; `init` and `step` give the same rows
+    one frame at a time.
+
+    Attributes:
+        burn_in: seconds from the first frame until the states no longer depend on the start.
+        rate: how fast the fitted signal moved, in radians a second.
+        status: nonzero if a fit under jit or vmap failed; `check` says why.
+    """
+
+    projection: Projection
+    lighting: Lighting | None
+    bank: Filters
+    reduction: Reduction
+    burn_in: Float[Array, ""]
+    rate: Float[Array, ""]
+    status: Int[Array, ""]
+    frame_shape: tuple[int, ...] | None = eqx.field(static=True)
+
+    @property
+    def variance_ratio(self) -> Float[Array, " k"]:
+        """Each component's share of the filters' variance."""
+        return self.reduction.variance_ratio
+
+    @property
+    def separated(self) -> Bool[Array, " k"]:
+        """Whether each component's variance exceeds the next one's by 1% or more."""
+        return self.reduction.separated
+
+    @property
+    def poles(self) -> Inexact[Array, " m"]:
+        """The eigenvalues of the filters, in 1/s."""
+        return self.bank.poles
+
+    def __call__(self, y: Signal) -> Float[Array, "T k"]:
+        if not isinstance(y, Signal):
+            raise TypeError(
+                "An observer takes one Signal, since dt travels with the data. Wrap an array as "
+                "Signal(values, dt), and call the observer on each recording of a list."
+            )
+        return _observe(self, self._rows(y.rows, y.frame_shape, "y"), y.dt)
+
+    def init(self, frame: Any) -> ObserverState:
+        """The state at the first frame, which is a row or a picture."""
+        return _init(self, self._row(frame))
+
+    def step(
+        self, state: ObserverState, frame: Any, dt: Any
+    ) -> tuple[ObserverState, Float[Array, " k"]]:
+        """The state and the estimate at the next frame, which came `dt` seconds after the last."""
+        if not isinstance(state, ObserverState):
+            raise TypeError("state must come from init or step: step(state, frame, dt).")
+        return _step(self, state, self._row(frame), as_intervals(dt, 2).reshape(()))
+
+    def estimate(self, state: ObserverState) -> Float[Array, " k"]:
+        """The components at a state. After `init`, they are the first row of the batch result."""
+        return self.reduction(self.bank.features(state.bank.z))
+
+    def _row(self, frame: Any) -> Rows:
+        frame = as_array(frame, "frame")
+        picture = (*frame.shape, 1)[:3] if frame.ndim > 1 and frame.shape[0] > 1 else None
+        return self._rows(frame.reshape(1, -1), picture, "frame")
+
+    def _rows(self, values: Any, frame_shape: tuple[int, ...] | None, name: str) -> Rows:
+        if self.status.ndim:
+            raise ValueError("This is a batch of observers. Apply it with jax.vmap.")
+        p = len(self.projection.origin)
+        turned = frame_shape and self.frame_shape and frame_shape != self.frame_shape
+        if values.shape[1] != p or turned:
+            raise ValueError(
+                f"{name} has {frame_shape or values.shape[1]} channels, but the observer was "
+                f"fitted on {self.frame_shape or p}. Use the same frame size and region."
+            )
+        require_finite(values, name)
+        return shifted(values, self.projection.origin)
+
+
+@jax.jit
+def _observe(observer: Observer, rows: Rows, dt: Array) -> Array:
+    v, dt = observer.projection(rows), dt.astype(observer.rate.dtype)
+    if observer.lighting is not None:
+        v = observer.lighting.run(v, dt)
+    return observer.reduction(observer.bank.run(v, dt))
+
+
+@jax.jit
+def _init(observer: Observer, row: Rows) -> ObserverState:
+    v, light = observer.projection(row)[0], None
+    if observer.lighting is not None:
+        light = filters.start(observer.lighting.pole, v[-1:])
+        v = observer.lighting(v, light.z)
+    return ObserverState(filters.start(observer.bank.grid, v), light)
+
+
+@jax.jit
+def _step(observer: Observer, state: ObserverState, row: Rows, dt: Array) -> tuple:
+    dt = jnp.where(dt > 0, dt, jnp.nan).astype(observer.rate.dtype)
+
+    def advance(state: filters.FilterState, v: Array, poles: Array) -> filters.FilterState:
+        return filters.step(state, v, poles, filters.hold_weights(poles, dt))
+
+    v, light = observer.projection(row)[0], state.light
+    if observer.lighting is not None and light is not None:
+        light = advance(light, v[-1:], observer.lighting.pole)
+        v = observer.lighting(v, light.z)
+    state = ObserverState(advance(state.bank, v, observer.bank.grid), light)
+    return state, observer.estimate(state)

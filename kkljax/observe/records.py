@@ -1,0 +1,80 @@
+"""One recording or several, laid end to end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, Real
+
+from kkljax.arrays import AnyArray, aligned_empty, is_traced, require_finite
+from kkljax.signal import Signal
+
+# Over this many durations any filter forgets one recording and comes to rest for the next.
+_PAUSE = 1e7
+
+
+class Timeline(eqx.Module):
+    """Where each sample lies in its own recording. Times are in seconds."""
+
+    dt: Float[AnyArray, " T-1"]  # with a long pause between recordings
+    age: Float[AnyArray, " T"]  # since the recording began
+    progress: Float[AnyArray, " T"]  # through the recording, from 0 to 1
+    record: Int[AnyArray, " T"]
+    duration: Float[AnyArray, ""]  # of the recording that a typical sample is in
+    interval: Float[AnyArray, ""]  # between typical samples
+    n_records: int = eqx.field(static=True)
+
+    def centred(self, x: Float[Array, "T c"]) -> Float[Array, "T c"]:
+        """`x` less its mean over each recording."""
+        ones = jnp.ones((len(x), 1), x.dtype)
+        total, count = (jax.ops.segment_sum(a, self.record, self.n_records) for a in (x, ones))
+        return x - (total / count)[self.record]
+
+
+def as_records(y: Any) -> list[Signal]:
+    """A Signal or several as a list, refused unless they are finite and of one width."""
+    records = list(y) if isinstance(y, Sequence) else [y]
+    if not records or not all(isinstance(record, Signal) for record in records):
+        raise TypeError(
+            "y must be a Signal or a list of Signals, since dt travels with the data. "
+            "Wrap an array as Signal(values, dt), or read a file with read_video."
+        )
+    widths = sorted({record.rows.shape[1] for record in records})
+    if len(widths) > 1:
+        raise ValueError(
+            f"The recordings have different numbers of channels: {widths}. "
+            "Give them the same frame size and region."
+        )
+    for index, record in enumerate(records):
+        require_finite(record.rows, f"y[{index}]" if len(records) > 1 else "y")
+    return records
+
+
+def join(records: list[Signal]) -> tuple[Real[AnyArray, "T p"], Timeline]:
+    """All rows in one array, and their timeline."""
+    xp: Any = jnp if is_traced([record.dt for record in records]) else np
+    steps = [xp.broadcast_to(xp.asarray(r.dt, float), (len(r) - 1,)) for r in records]
+    ages = [xp.pad(xp.cumsum(dt), (1, 0)) for dt in steps]
+    lengths = np.array([len(record) for record in records])
+    duration = xp.average(xp.stack([age[-1] for age in ages]), weights=lengths)
+    dt, within = xp.concatenate([xp.append(dt, _PAUSE * duration) for dt in steps]), xp.concatenate(steps)
+    timeline = Timeline(
+        dt=dt[:-1],
+        age=xp.concatenate(ages),
+        progress=np.concatenate([(np.arange(n) + 0.5) / n for n in lengths]),
+        record=np.repeat(np.arange(len(records)), lengths),
+        duration=xp.asarray(duration),
+        # A rare long gap must not pass for a slow clock.
+        interval=xp.asarray(xp.minimum(within, 10 * xp.median(within)).mean()),
+        n_records=len(records),
+    )
+    parts = [record.rows for record in records]
+    if len(parts) == 1:
+        return parts[0], timeline
+    if is_traced(parts):
+        return jnp.concatenate(parts), timeline
+    rows = aligned_empty((lengths.sum(), parts[0].shape[1]), np.result_type(*parts))
+    return np.concatenate(parts, out=rows), timeline
