@@ -6,12 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 # GPUs and TPUs round the factors of a product to 10 or 7 bits unless told otherwise.
 matmul = functools.partial(jnp.matmul, precision="highest")
-
-_MAX_ITERATIONS = 500
 
 
 class Leading(NamedTuple):
@@ -20,7 +18,6 @@ class Leading(NamedTuple):
     vectors: Float[Array, "k n"]  # orthonormal rows
     images: Float[Array, "k T"]  # vectors @ a.T
     following: Float[Array, ""]  # the next squared singular value, approached from below
-    converged: Bool[Array, ""]
 
 
 def nonzero(x: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
@@ -81,31 +78,44 @@ def whitening(gram: Float[Array, "n n"], ridge: float) -> Float[Array, "n n"]:
     return jax.scipy.linalg.solve_triangular(factor, eye, lower=True)
 
 
-def descending_eigh(a: Float[Array, "n n"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
-    """Eigenvalues of a symmetric matrix, largest first, and its eigenvectors as rows."""
-    values, vectors = jnp.linalg.eigh(-a, symmetrize_input=False)
-    return -values, vectors.T
+def _principal_mixes(rows: Float[Array, "n T"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
+    """The eigenvalues of `rows @ rows.T`, largest first, and its eigenvectors as rows.
+
+    `eigh` would lose every eigenvalue below eps times the largest; this keeps them to eps squared.
+    """
+    gram, eps = matmul(rows, rows.T), jnp.finfo(rows.dtype).eps
+    ridge = 2 * len(rows) * eps * jnp.diag(gram) + eps**3 * nonzero(jnp.trace(gram))
+    factor = jnp.linalg.cholesky(gram + jnp.diag(ridge), symmetrize_input=False)
+    _, sizes, mixes = jnp.linalg.svd(factor.T)
+    return sizes**2, mixes
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 def leading_directions(a: Float[Array, "T n"], k: int) -> Leading:
     """The first `k` right singular vectors of a finite matrix."""
     block = k + 1
-    if 8 * block < min(a.shape):
-        vectors, images, converged = _iterate(a, k, block)
-    else:
+
+    def direct(_: object = None) -> tuple[Array, Array, Array]:
         # The triangular factor has the same right vectors, and spares the left ones.
-        vectors = jnp.linalg.svd(jnp.linalg.qr(a, mode="r"), full_matrices=False)[2][:block]
-        images, converged = matmul(vectors, a.T), jnp.array(True)
-    return Leading(vectors[:k], images[:k], jnp.sum(images[k : k + 1] ** 2), converged)
+        small = jnp.linalg.qr(a, mode="r") if len(a) > a.shape[1] else a
+        vectors = jnp.linalg.svd(small, full_matrices=False)[2][:block]
+        return vectors, matmul(vectors, a.T), jnp.array(True)
+
+    if 8 * block < min(a.shape):
+        # A loop of at most one turn, because under vmap a cond would always take both branches.
+        vectors, images, _ = jax.lax.while_loop(lambda found: ~found[2], direct, _iterate(a, k))
+    else:
+        vectors, images, _ = direct()
+    return Leading(vectors[:k], images[:k], jnp.sum(images[k : k + 1] ** 2))
 
 
-def _iterate(a: Float[Array, "T n"], k: int, block: int) -> tuple[Array, Array, Array]:
+def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
     """Locally optimal block iteration (Knyazev's LOBPCG) on a.T @ a, until residuals are small.
 
     A block wider than `k` finds every copy of a repeated eigenvalue; one Krylov vector does not.
+    Returns the block, its images, and whether they can be trusted.
     """
-    eps = jnp.finfo(a.dtype).eps
+    block, eps = k + 1, jnp.finfo(a.dtype).eps
 
     def residual(basis: Array, images: Array) -> Array:
         r = matmul(images[:block], a)
@@ -115,24 +125,29 @@ def _iterate(a: Float[Array, "T n"], k: int, block: int) -> tuple[Array, Array, 
         basis, images, r, _, count = state  # the basis is the block, then its last step
         basis = orthonormal_rows(jnp.concatenate([basis, r]), 2 * block)
         images = jnp.concatenate([images, matmul(basis[2 * block :], a.T)])
-        values, ritz = descending_eigh(matmul(images, images.T))
+        values, ritz = _principal_mixes(images)
         previous = jnp.eye(block, 3 * block, dtype=a.dtype)
         keep = orthonormal_rows(jnp.concatenate([ritz[:block], previous]), block)
         basis, images = matmul(keep, basis), matmul(keep, images)
         r = residual(basis, images)
         # Residual over gap bounds a vector's error; rounding sets a floor under the residual.
         tolerance = 3 * eps**0.5 * (values[:k] - values[k])
-        floor = 8 * eps * jnp.sqrt(values[0] * jnp.maximum(values[:k], eps * values[0]))
+        floor = 2 * eps * jnp.sqrt(values[0] * jnp.maximum(values[:k], eps * values[0]))
         converged = jnp.all(jnp.linalg.norm(r[:k], axis=1) <= tolerance + floor)
         return basis, images, r, converged, count + 1
 
     basis = orthonormal_rows(matmul(generic(2 * block, len(a), a.dtype), a))
     images = matmul(basis, a.T)
     start = basis, images, residual(basis, images), jnp.array(False), 0
+    limit = max(60, min(a.shape) // block)  # beyond which a full SVD is about as cheap
     basis, images, _, converged, _ = jax.lax.while_loop(
-        lambda state: ~state[3] & (state[4] < _MAX_ITERATIONS), improve, start
+        lambda state: ~state[3] & (state[4] < limit), improve, start
     )
-    return basis[:block], images[:block], converged
+    basis, images = basis[:block], images[:block]
+    # Working on squares, the iteration cannot resolve a value near eps times the largest.
+    resolved = jnp.sum(images[k - 1] ** 2) > 10 * eps * jnp.sum(images[0] ** 2)
+    orthonormal = jnp.abs(matmul(basis, basis.T) - jnp.eye(block, dtype=a.dtype)).max() < 200 * eps
+    return basis, images, converged & orthonormal & (resolved | ~images.any())
 
 
 @leading_directions.defjvp
@@ -164,10 +179,7 @@ def _leading_directions_jvp(k: int, primals: tuple, tangents: tuple) -> tuple[Le
         lambda x: x - weight * outside(matmul(matmul(outside(x), a.T), a)),
         weight * outside(push),
         tol=float(eps**0.75),
-        maxiter=_MAX_ITERATIONS,
+        maxiter=500,
     )
     dv = within + outside(beyond)
-    no_tangent = np.zeros((), jax.dtypes.float0)
-    return result, Leading(
-        dv, moved + matmul(dv, a.T), jnp.zeros_like(result.following), no_tangent
-    )
+    return result, Leading(dv, moved + matmul(dv, a.T), jnp.zeros_like(result.following))

@@ -17,9 +17,8 @@ class Status(enum.IntEnum):
     OK = 0
     NOT_FINITE = 1
     CONSTANT = 2
-    NOT_CONVERGED = 3
-    STILL = 4
-    TOO_SHORT = 5
+    STILL = 3
+    TOO_SHORT = 4
 
 
 _MESSAGES = {
@@ -28,7 +27,6 @@ _MESSAGES = {
         "the float type, that dt is positive, and that no pole is unstable (real part >= 0)"
     ),
     Status.CONSTANT: "every column is constant, so there are no components. Pass data that vary",
-    Status.NOT_CONVERGED: "the components did not converge. Ask for fewer, or use float64",
     Status.STILL: (
         "the scene is still: no motion stands out from noise and slow changes of lighting. "
         "Crop to the moving part (roi), record more frames, or raise the frame rate"

@@ -128,7 +128,7 @@ def _fit(
 
     if B is None:
         projection = frames.projection
-        lighting = fit_lighting(frames, rate, timeline.dt, used)
+        lighting = fit_lighting(frames, motion.slowest, timeline.dt, used)
         v = seen = lighting.run(frames.scores, timeline.dt)
         if not default:
             # A Gaussian B is the same in any orthonormal basis, so it can act on the scores.
@@ -146,7 +146,6 @@ def _fit(
             Status.NOT_FINITE: found.status == Status.NOT_FINITE,
             Status.STILL: motion.still | (found.status == Status.CONSTANT),
             Status.TOO_SHORT: used.sum() <= k,
-            Status.NOT_CONVERGED: found.status != 0,
         }
     )
     ratio, components = nan_unless(status == 0, (found.variance_ratio, found.components))

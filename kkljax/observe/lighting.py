@@ -10,7 +10,7 @@ from kkljax.observe import filters
 from kkljax.observe.compress import Compressed, Projection
 
 _FEWEST_PIXELS = 16
-CORNER=1/3
+CORNER,TH,AL=1/3,.3,1
 
 
 class Lighting(eqx.Module):
@@ -64,9 +64,12 @@ def fit_lighting(frames: Compressed, rate: Array, dt: Array, used: Bool[Array, "
     size = jnp.sqrt(nonzero(jnp.sum(scores**2, axis=0)))
     size = jnp.maximum(size, 1e-4 * size.max())
     scores, fast = scores / size, fast / size
-    white = whitening(matmul(scores.T, scores), 1e-5)
-    share = matmul(matmul(matmul(fast.T, fast) + 1e-5 * eye, white.T), white)
-    mix = jnp.where(picture, size[:, None] * share / size, eye)
+    gram = matmul(scores.T, scores) + 1e-5 * eye
+    white = whitening(gram, 0)
+    share, turn = jnp.linalg.eigh(matmul(matmul(white, matmul(fast.T, fast) + 1e-5 * eye), white.T))
+    cut = 1 - jnp.clip(share / TH, 0, 1) ** AL
+    drift = matmul(turn.T, white)
+    mix = eye - picture * size[:, None] * matmul(matmul(gram, drift.T) * cut, drift) / size
     return eqx.tree_at(lambda lighting: lighting.mix, plain, mix)
 
 

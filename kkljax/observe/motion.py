@@ -12,9 +12,12 @@ from kkljax.observe.compress import Compressed
 from kkljax.observe.lighting import light_directions
 from kkljax.observe.records import Timeline
 
+QQ=.05
+
 
 class Motion(NamedTuple):
-    rate: Float[Array, ""]  # radians a second
+    rate: Float[Array, ""]  # the median frequency of the power, in radians a second
+    slowest: Float[Array, ""]  # the frequency with 5% of the power below it
     still: Bool[Array, ""]
 
 
@@ -39,13 +42,16 @@ def measure_motion(frames: Compressed, timeline: Timeline) -> Motion:
     weighted = jnp.minimum(cycles[:, None] / 6, 1) ** 6 * (excess + 1e-6 * power)
     # A little light outweighs a small moving part, so it sets the rate only if nothing else does.
     cumulative = jnp.cumsum(jnp.sum(weighted * np.where(is_light, 3e-3, 1), axis=1))
-    rate = frequency[jnp.argmax(cumulative >= cumulative[-1] / 2)]
+    rate, slowest = (
+        frequency[jnp.argmax(cumulative >= share * cumulative[-1])].astype(scores.dtype)
+        for share in (0.5, QQ)
+    )
 
     variance, whole = jnp.sum(channels**2, axis=0), jnp.sum(scores**2, axis=0)
     real = variance > jnp.maximum(0.1 * whole.min(), 1e-9 * whole.max())
     drifts = is_light & (weighted.sum(axis=0) < 5e-3 * power.sum(axis=0))
     moves = jnp.any(real & ~drifts & _has_memory(channels))
-    return Motion(rate.astype(scores.dtype), ~moves)
+    return Motion(rate, slowest, ~moves)
 
 
 def _has_memory(x: Float[Array, "T c"]) -> Bool[Array, " c"]:

@@ -117,13 +117,7 @@ def principal_components(
     ratio = power / (count - 1) / nonzero(jnp.sum(variance * factor**2))
     noise = (10 * jnp.finfo(z.dtype).eps) ** 2 * power[0]
     separated = jnp.append(power[1:], found.following) + noise < (1 - _SEPARATION) * power
-    status = first_failure(
-        {
-            Status.NOT_FINITE: ~finite,
-            Status.CONSTANT: ~varies.any(),
-            Status.NOT_CONVERGED: ~found.converged,
-        }
-    )
+    status = first_failure({Status.NOT_FINITE: ~finite, Status.CONSTANT: ~varies.any()})
     scores, ratio, components = nan_unless(
         status == 0, ((sign * found.images).T, ratio, sign * found.vectors)
     )
