@@ -8,9 +8,6 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact, PRNGKeyArray
 
 from kkljax.arrays import AnyArray, as_array, is_traced, require_count, require_finite
-from kkljax.linalg import whitening
-
-LO,HI,ANG,REG=.5,16,30,1e-3
 
 
 class Bank(NamedTuple):
@@ -50,29 +47,6 @@ def paper_bank(key: PRNGKeyArray, n_states: int, n_channels: int) -> Bank:
     for_poles, for_gains = jax.random.split(key)
     poles = jax.random.uniform(for_poles, (n_poles,), minval=-50, maxval=-1)
     return Bank(poles, random_gains(for_gains, n_poles, n_channels))
-
-
-def spread_poles(n_poles: int, rate: Array, key: PRNGKeyArray | None) -> Inexact[Array, " n"]:
-    """The default poles: at 30 degrees, with sizes even in the log from `rate / 2` to `16 * rate`.
-
-    A key moves each but the slowest by up to half a step.
-    """
-    place: Any = np.arange(n_poles, dtype=np.float32)
-    if key is not None:
-        place += jax.random.uniform(key, (n_poles,), np.float32, -0.5, 0.5) * (place > 0)
-    return -rate * LO * (HI/LO) ** (place / max(n_poles - 1, 1)) * complex(np.exp(-1j * np.radians(ANG)))
-
-
-def orthonormal_blend(poles: Inexact[Array, " n"]) -> Float[Array, "2*n 2*n"]:
-    """The mix of the filters' real and imaginary parts whose impulse responses are orthonormal.
-
-    Filters of nearby poles mostly repeat each other, and PCA would keep only what they share.
-    """
-    same, conjugate = -1 / (poles[:, None] + poles), -1 / (poles[:, None] + poles.conj())
-    cross = (same - conjugate).imag
-    gramian = jnp.block([[(conjugate + same).real, cross], [cross.T, (conjugate - same).real]])
-    scale = jnp.tile(jnp.sqrt(-poles.real), 2)
-    return whitening(gramian * scale * scale[:, None], REG) * scale
 
 
 def random_gains(key: PRNGKeyArray, n_poles: int, n_channels: int) -> Float[Array, "n p"]:

@@ -14,9 +14,10 @@ from kkljax.arrays import as_array, float_type, is_traced, require_count
 from kkljax.linalg import matmul
 from kkljax.observe import banks, filters
 from kkljax.observe.compress import Projection, Rows, compress, shifted
+from kkljax.observe.features import Filters, orthonormal_filters, spread_poles, tilted
 from kkljax.observe.lighting import fit_lighting
 from kkljax.observe.motion import measure_motion
-from kkljax.observe.observer import Filters, Observer
+from kkljax.observe.observer import Observer
 from kkljax.observe.order import MOST_COMPONENTS, choose_order
 from kkljax.observe.pca import principal_components
 from kkljax.observe.records import Timeline, as_records, join
@@ -24,7 +25,7 @@ from kkljax.signal import Signal
 from kkljax.status import Status, check, first_failure, nan_unless
 
 _FEWEST_FRAMES = 16
-_N_POLES = 8
+_N_POLES = 6
 
 
 def fit_observer(
@@ -113,23 +114,24 @@ def _fit(
     frames = compress(rows, real)
     r = frames.scores.shape[1] - 1
     motion = measure_motion(frames, timeline)
-    # A slower bank would spend over a third of each recording on its burn-in.
-    rate = jnp.maximum(motion.rate, 30 / timeline.duration)
+    # Harmonics raise the median above the fundamental, and chaos has power far below it.
+    # A bank slower than the last term would spend over a third of a recording on its burn-in.
+    rate = jnp.stack([motion.slowest, motion.median / 3, 30 / timeline.duration]).max()
 
     default = poles is None and B is None
     if poles is None:
-        poles = banks.spread_poles(max(_N_POLES, -(-k // r)) if B is None else len(B), rate, key)
+        poles = spread_poles(max(_N_POLES, -(-k // r)) if B is None else len(B), rate, key)
         burn_in = 10 / rate
     else:
         burn_in = jnp.minimum(4 / jnp.min(-poles.real), timeline.duration / 2).astype(real)
     poles = filters.as_precision(poles, real)
-    bank = Filters(poles, banks.orthonormal_blend(poles) if default else None)
+    bank = orthonormal_filters(poles) if default else Filters(poles, None)
     used = timeline.age >= burn_in
 
     if B is None:
         projection = frames.projection
-        lighting = fit_lighting(frames, motion.slowest, timeline.dt, used)
-        v = seen = lighting.run(frames.scores, timeline.dt)
+        lighting, seen = fit_lighting(frames, timeline, used, rate, motion.slowest)
+        v = seen
         if not default:
             # A Gaussian B is the same in any orthonormal basis, so it can act on the scores.
             gains = banks.random_gains(jax.random.key(0) if key is None else key, len(poles), r)
@@ -140,7 +142,9 @@ def _fit(
         projection = Projection(frames.projection.origin, filters.as_precision(B, real))
         lighting, v, seen = None, projection(rows), frames.scores[:, :-1]
 
-    found = principal_components(bank.run(v, timeline.dt), k, used, standardise=not default)
+    z = bank.run(v, timeline.dt)
+    bank = tilted(bank, z, used) if default else bank
+    found = principal_components(bank.features(z), k, used, standardise=not default)
     status = first_failure(
         {
             Status.NOT_FINITE: found.status == Status.NOT_FINITE,

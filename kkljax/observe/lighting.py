@@ -1,16 +1,21 @@
 """Undo slow changes of lighting, and keep fast ones: they may be the plant's."""
 
+import dataclasses
+
 import equinox as eqx
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
 from kkljax.linalg import matmul, nonzero, orthonormal_rows, whitening
 from kkljax.observe import filters
 from kkljax.observe.compress import Compressed, Projection
+from kkljax.observe.records import Timeline
 
 _FEWEST_PIXELS = 16
-CORNER,TH,AL=1/3,.3,1
+
+# A second-order low-pass with damping 0.8, as a multiple of its corner frequency.
+_LOW_PASS = -0.8 + 0.6j
 
 
 class Lighting(eqx.Module):
@@ -41,36 +46,51 @@ def is_picture(mean: Float[Array, " p"]) -> Bool[Array, ""]:
 def light_directions(projection: Projection) -> Float[Array, "2 r"]:
     """What a gain and an offset of all pixels look like in scores. Zero if it is no picture."""
     mean = projection.origin
-    if len(mean) < _FEWEST_PIXELS:
-        return jnp.zeros((2, len(projection.basis) - 1), mean.dtype)
     directions = orthonormal_rows(jnp.stack([mean, jnp.ones_like(mean)]))
     return is_picture(mean) * matmul(directions, projection.basis.T)[:, :-1]
 
 
-def fit_lighting(frames: Compressed, rate: Array, dt: Array, used: Bool[Array, " T"]) -> Lighting:
-    """Treat as lighting what changes well below `rate`, in radians a second."""
+def fit_lighting(
+    frames: Compressed, timeline: Timeline, used: Bool[Array, " T"], rate: Array, slowest: Array
+) -> tuple[Lighting, Float[Array, "T r"]]:
+    """The correction for a plant whose motion lies above `slowest`, and the corrected scores."""
     mean, basis = frames.projection.origin, frames.projection.basis
     picture, eye = is_picture(mean), jnp.eye(len(basis) - 1, dtype=mean.dtype)
-    pole = -rate[None] * CORNER * complex(np.exp(-0.25j * np.pi))
-    plain = Lighting(pole, picture / nonzero(mean.sum()), matmul(basis, mean)[:-1], eye)
+    per_sum = (picture & ~_plant_sets_brightness(frames, timeline, rate)) / nonzero(mean.sum())
+    lighting = Lighting(rate[None] / 2 * _LOW_PASS, per_sum, matmul(basis, mean)[:-1], eye)
     if len(mean) < _FEWEST_PIXELS:
-        return plain
+        return lighting, frames.scores[:, :-1]
+    scores = lighting.run(frames.scores, timeline.dt)
+    pole = slowest[None] / 3 * _LOW_PASS
+    fast = scores - _trend(pole, filters.run(pole, scores, timeline.dt))
+    mix = jnp.where(picture, _shrink_drift(*jax.lax.stop_gradient((scores, fast)), used), eye)
+    return dataclasses.replace(lighting, mix=mix), matmul(scores, mix.T)
 
-    # Shadows, offsets and a creeping camera are no gain. They show as directions with little of
-    # their variance in fast changes, and each direction is scaled by that share.
-    scores = plain.run(frames.scores, dt)
-    fast = (scores - _trend(pole, filters.run(pole, scores, dt))) * used[:, None]
+
+def _plant_sets_brightness(frames: Compressed, timeline: Timeline, rate: Array) -> Bool[Array, ""]:
+    """Whether brightness is much of the signal and hardly drifts. Dividing would only distort it."""
+    total = frames.scores[:, -1] / len(frames.projection.origin) ** 0.5
+    power = jnp.abs(jnp.fft.rfft(total)[1:]) ** 2
+    slow = jnp.sum(power, where=timeline.frequencies < rate / 3)
+    return (slow < 0.15 * power.sum()) & (total.var() > 0.1 * frames.scores[:, :-1].var(0).sum())
+
+
+def _shrink_drift(
+    scores: Float[Array, "T r"], fast: Float[Array, "T r"], used: Bool[Array, " T"]
+) -> Float[Array, "r r"]:
+    """Shrink each direction that has under 30% of its variance in `fast`, in step with its share.
+
+    Shadows, offsets and a creeping camera are no gain, and show as such directions.
+    """
+    eye = jnp.eye(scores.shape[1], dtype=scores.dtype)
     scores = (scores - jnp.mean(scores, axis=0, where=used[:, None])) * used[:, None]
-    size = jnp.sqrt(nonzero(jnp.sum(scores**2, axis=0)))
-    size = jnp.maximum(size, 1e-4 * size.max())
-    scores, fast = scores / size, fast / size
-    gram = matmul(scores.T, scores) + 1e-5 * eye
-    white = whitening(gram, 0)
-    share, turn = jnp.linalg.eigh(matmul(matmul(white, matmul(fast.T, fast) + 1e-5 * eye), white.T))
-    cut = 1 - jnp.clip(share / TH, 0, 1) ** AL
-    drift = matmul(turn.T, white)
-    mix = eye - picture * size[:, None] * matmul(matmul(gram, drift.T) * cut, drift) / size
-    return eqx.tree_at(lambda lighting: lighting.mix, plain, mix)
+    size = jnp.sqrt(jnp.sum(scores**2, axis=0))
+    size = nonzero(jnp.maximum(size, 1e-4 * size.max()))
+    whole, fast = (matmul(x.T, x) + 1e-5 * eye for x in (scores / size, fast * used[:, None] / size))
+    white = whitening(whole, 0)
+    share, turn = jnp.linalg.eigh(matmul(matmul(white, fast), white.T))
+    drifts, cut = matmul(turn.T, white), 1 - jnp.clip(share / 0.3, 0, 1)
+    return eye - size[:, None] * matmul(matmul(whole, drifts.T) * cut, drifts) / size
 
 
 def _trend(pole: Complex[Array, " 1"], z: Array) -> Array:

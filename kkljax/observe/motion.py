@@ -12,11 +12,9 @@ from kkljax.observe.compress import Compressed
 from kkljax.observe.lighting import light_directions
 from kkljax.observe.records import Timeline
 
-QQ=.05
-
 
 class Motion(NamedTuple):
-    rate: Float[Array, ""]  # the median frequency of the power, in radians a second
+    median: Float[Array, ""]  # the median frequency of the power, in radians a second
     slowest: Float[Array, ""]  # the frequency with 5% of the power below it
     still: Bool[Array, ""]
 
@@ -33,7 +31,7 @@ def measure_motion(frames: Compressed, timeline: Timeline) -> Motion:
 
     window = jnp.sin(np.pi * timeline.progress[:, None]) ** 2
     power = jnp.abs(jnp.fft.rfft(channels * window, axis=0)[1:]) ** 2
-    frequency = 2 * np.pi * jnp.arange(1, len(power) + 1) / len(scores) / timeline.interval
+    frequency = timeline.frequencies
     # White noise spreads its power exponentially, so its highest peak is near log(size) means.
     floor = jnp.exp(jnp.log(power + 1e-30).mean(axis=0) + np.euler_gamma)
     excess = jnp.maximum(power - (np.log(power.size) + 5) * floor, 0)
@@ -42,16 +40,16 @@ def measure_motion(frames: Compressed, timeline: Timeline) -> Motion:
     weighted = jnp.minimum(cycles[:, None] / 6, 1) ** 6 * (excess + 1e-6 * power)
     # A little light outweighs a small moving part, so it sets the rate only if nothing else does.
     cumulative = jnp.cumsum(jnp.sum(weighted * np.where(is_light, 3e-3, 1), axis=1))
-    rate, slowest = (
+    median, slowest = (
         frequency[jnp.argmax(cumulative >= share * cumulative[-1])].astype(scores.dtype)
-        for share in (0.5, QQ)
+        for share in (0.5, 0.05)
     )
 
     variance, whole = jnp.sum(channels**2, axis=0), jnp.sum(scores**2, axis=0)
     real = variance > jnp.maximum(0.1 * whole.min(), 1e-9 * whole.max())
     drifts = is_light & (weighted.sum(axis=0) < 5e-3 * power.sum(axis=0))
     moves = jnp.any(real & ~drifts & _has_memory(channels))
-    return Motion(rate, slowest, ~moves)
+    return Motion(median, slowest, ~moves)
 
 
 def _has_memory(x: Float[Array, "T c"]) -> Bool[Array, " c"]:

@@ -8,35 +8,12 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from kkljax.arrays import as_array, require_finite
-from kkljax.linalg import matmul
 from kkljax.observe import filters
 from kkljax.observe.compress import Projection, Rows, shifted
+from kkljax.observe.features import Filters
 from kkljax.observe.lighting import Lighting
 from kkljax.observe.pca import Reduction
 from kkljax.signal import Signal, as_intervals
-
-
-class Filters(eqx.Module):
-    """Each input through its own pole or, given a `blend` of the results, through every pole."""
-
-    poles: Inexact[Array, " m"]
-    blend: Float[Array, "2*m 2*m"] | None
-
-    @property
-    def grid(self) -> Inexact[Array, "m *one"]:
-        """The poles, shaped to broadcast against the inputs at one sample."""
-        return self.poles if self.blend is None else self.poles[:, None]
-
-    def features(self, z: Inexact[Array, "..."]) -> Float[Array, "*T n_z"]:
-        if self.blend is None:
-            return filters.as_real(z)
-        blended = matmul(filters.as_real(z.mT), self.blend.T)
-        return blended.reshape(*z.shape[:-2], -1)
-
-    def run(self, v: Inexact[Array, "T n"], dt: Array) -> Float[Array, "T n_z"]:
-        """The features of a whole recording."""
-        poles = jnp.where(filters.is_stable(self.poles, dt), self.grid, jnp.nan)
-        return self.features(filters.run(poles, v, dt))
 
 
 class ObserverState(NamedTuple):
@@ -54,7 +31,7 @@ class Observer(eqx.Module):
 
     Attributes:
         burn_in: seconds from the first frame until the states no longer depend on the start.
-        rate: how fast the fitted signal moved, in radians a second.
+        rate: the slowest motion that the default poles follow, in radians a second.
         status: nonzero if a fit under jit or vmap failed; `check` says why.
     """
 
@@ -130,7 +107,7 @@ def _observe(observer: Observer, rows: Rows, dt: Array) -> Array:
     v, dt = observer.projection(rows), dt.astype(observer.rate.dtype)
     if observer.lighting is not None:
         v = observer.lighting.run(v, dt)
-    return observer.reduction(observer.bank.run(v, dt))
+    return observer.reduction(observer.bank.features(observer.bank.run(v, dt)))
 
 
 @jax.jit

@@ -115,7 +115,7 @@ def principal_components(
     sign = jnp.sign(jnp.take_along_axis(found.vectors, largest, axis=1))
     power = jnp.sum(found.images**2, axis=1)
     ratio = power / (count - 1) / nonzero(jnp.sum(variance * factor**2))
-    noise = (10 * jnp.finfo(z.dtype).eps) ** 2 * power[0]
+    noise = 20 * jnp.finfo(z.dtype).eps * jnp.sqrt(power[0] * power)
     separated = jnp.append(power[1:], found.following) + noise < (1 - _SEPARATION) * power
     status = first_failure({Status.NOT_FINITE: ~finite, Status.CONSTANT: ~varies.any()})
     scores, ratio, components = nan_unless(

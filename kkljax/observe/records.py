@@ -27,6 +27,11 @@ class Timeline(eqx.Module):
     interval: Float[AnyArray, ""]  # between typical samples
     n_records: int = eqx.field(static=True)
 
+    @property
+    def frequencies(self) -> Float[Array, " T//2"]:
+        """Those of a real FFT over all samples, without zero, in radians a second."""
+        return 2 * np.pi / len(self.age) / self.interval * jnp.arange(1, len(self.age) // 2 + 1)
+
     def centred(self, x: Float[Array, "T c"]) -> Float[Array, "T c"]:
         """`x` less its mean over each recording."""
         ones = jnp.ones((len(x), 1), x.dtype)
