@@ -6,12 +6,14 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from kkljax.arrays import AnyArray
+
 VectorField = Callable[[Float[Array, " n"]], Float[Array, " n"]]
 
 
 @eqx.filter_jit
 def simulate(
-    field: VectorField, x0: Float[Array, " n"], times: Float[Array, " T"]
+    field: VectorField, x0: Float[AnyArray, " n"], times: Float[AnyArray, " T"]
 ) -> Float[Array, "T n"]:
     """Solve x' = field(x) from `x0` at `times[0]`. Rows past a failure of the solver are inf."""
     import diffrax  # here, so that importing the package does not load it

@@ -56,20 +56,18 @@ class Compressed(NamedTuple):
 
     projection: Projection  # from the mean frame; its patterns are orthonormal
     scores: Float[Array, "T c"]
-    sketch: Float[Array, "T d"]  # centred, with about the same distances between frames
 
 
 def compress(rows: Rows, real: np.dtype) -> Compressed:
     """Find the frames' leading patterns in two passes: a sketch, then one power iteration."""
     n_frames, p = rows.values.shape
     removed = jnp.zeros(p, real) if rows.removed is None else rows.removed.astype(real)
-    sketch = _sketch(rows.values, real)
     if p <= N_PATTERNS:
         origin = removed + rows.values.astype(real).mean(axis=0)
         projection = Projection(origin, jnp.eye(p + 1, p, dtype=real).at[-1].set(1))
-        return Compressed(projection, projection(rows), sketch)
+        return Compressed(projection, projection(rows))
     r = min(N_PATTERNS, n_frames - 1)
-    courses = subspace(sketch.T, r)
+    courses = subspace(_sketch(rows.values, real).T, r)
 
     def add(state: tuple, take: Callable, fresh: Array, first: Array) -> tuple:
         origin, basis, scores = state
@@ -90,10 +88,11 @@ def compress(rows: Rows, real: np.dtype) -> Compressed:
     size = jnp.sqrt(nonzero(jnp.diag(gram)))
     mix = whitening(gram / size / size[:, None], 1e-4) / size
     mix = jnp.eye(r + 1, dtype=real).at[:r, :r].set(mix)
-    return Compressed(Projection(origin, matmul(mix, basis)), matmul(scores, mix.T), sketch)
+    return Compressed(Projection(origin, matmul(mix, basis)), matmul(scores, mix.T))
 
 
 def _sketch(values: Real[AnyArray, "T p"], real: np.dtype) -> Float[Array, "T d"]:
+    """Centred frames of few columns, with about the same distances between them."""
     width = min(values.shape[1], _SKETCH)
 
     def add(total: Array, take: Callable, fresh: Array, first: Array) -> Array:

@@ -113,7 +113,7 @@ def _fit(
     timeline = jax.tree.map(lambda x: x.astype(real) if x.dtype.kind == "f" else x, timeline)
     frames = compress(rows, real)
     r = frames.scores.shape[1] - 1
-    motion = measure_motion(frames, timeline)
+    motion = measure_motion(rows, frames, timeline)
     # Harmonics raise the median above the fundamental, and chaos has power far below it.
     # A bank slower than the last term would spend over a third of a recording on its burn-in.
     rate = jnp.stack([motion.slowest, motion.median / 3, 30 / timeline.duration]).max()

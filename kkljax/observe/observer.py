@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from kkljax.arrays import as_array, require_finite
@@ -82,6 +83,22 @@ class Observer(eqx.Module):
     def estimate(self, state: ObserverState) -> Float[Array, " k"]:
         """The components at a state. After `init`, they are the first row of the batch result."""
         return self.reduction(self.bank.features(state.bank.z))
+
+    def channel_weights(self, component: int) -> Float[np.ndarray, " p"]:
+        """How strongly a component, counted from 0, draws on each channel, over all its filters."""
+        weights = np.asarray(self.reduction.components)[component] / np.asarray(self.reduction.scale)
+        basis = np.asarray(self.projection.basis)
+        if self.bank.blend is not None:
+            on_inputs = weights.reshape(-1, len(self.bank.blend)).T
+        else:
+            # A filter passes its input in inverse proportion to the size of its pole.
+            size = np.linalg.norm(weights.reshape(-1, len(self.poles)), axis=0) / np.abs(self.poles)
+            if self.lighting is None:
+                return np.linalg.norm(size[:, None] * basis, axis=0)
+            on_inputs = np.diag(size)
+        assert self.lighting is not None
+        on_patterns = np.linalg.qr(on_inputs @ np.asarray(self.lighting.mix), mode="r")
+        return np.linalg.norm(on_patterns @ basis[:-1], axis=0)
 
     def _row(self, frame: Any) -> Rows:
         frame = as_array(frame, "frame")

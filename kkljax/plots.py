@@ -1,0 +1,93 @@
+"""Pictures of an observer and its states. Each function returns a new matplotlib Figure."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float
+from matplotlib.figure import Figure
+
+from kkljax.observe.observer import Observer
+
+_MOST_PANELS = 8
+
+
+def portrait(states: Any, times: Any, burn_in: float = 0.0) -> Figure:
+    """The path of the first three components (or two), coloured by time, after the burn-in."""
+    states, times, settled = _checked(states, times, burn_in)
+    if states.shape[1] < 2:
+        raise ValueError("A portrait needs two components or more. Plot the time courses instead.")
+    figure = Figure(figsize=(6.4, 5.2), layout="constrained")
+    path = states[settled, :3].T
+    axes: Any = figure.add_subplot(projection="3d" if len(path) == 3 else None)
+    axes.plot(*path, color="0.6", linewidth=0.4)
+    dots = axes.scatter(*path, c=times[settled], s=5, linewidths=0)
+    axes.set(**{f"{name}label": f"component {i + 1}" for i, name in enumerate("xyz"[: len(path)])})
+    axes.locator_params(nbins=4)
+    figure.colorbar(dots, label="time (s)", shrink=0.6, pad=0.1)
+    return figure
+
+
+def time_courses(states: Any, times: Any, burn_in: float = 0.0) -> Figure:
+    """Up to eight components against time, with the burn-in shaded."""
+    states, times, _ = _checked(states, times, burn_in)
+    count = min(states.shape[1], _MOST_PANELS)
+    figure = Figure(figsize=(8, 0.8 + 0.9 * count), layout="constrained")
+    panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
+    for index, axes in enumerate(panels):
+        axes.plot(times, states[:, index], linewidth=0.8)
+        axes.axvspan(times[0], times[0] + float(burn_in), color="0.88", label="burn-in")
+        axes.set_ylabel(str(index + 1))
+        axes.margins(x=0)
+    if burn_in:
+        figure.legend(handles=panels[0].patches, loc="outside upper right", frameon=False)
+    panels[-1].set_xlabel("time (s)")
+    figure.supylabel("component", fontsize="medium")
+    return figure
+
+
+def variance_spectrum(fit: Any) -> Figure:
+    """The share of variance in each component of an observer or of a `pca_reduce` result."""
+    ratio = np.asarray(fit.variance_ratio)
+    figure = Figure(figsize=(6, 3.6), layout="constrained")
+    axes = figure.add_subplot()
+    axes.semilogy(np.arange(1, len(ratio) + 1), ratio, "o-")
+    axes.set(xlabel="component", ylabel="share of variance", title=f"{ratio.sum():.1%} in all")
+    axes.locator_params(axis="x", integer=True)
+    return figure
+
+
+def pixel_maps(observer: Observer) -> Figure:
+    """The mean frame, and how strongly each of up to eight components draws on each pixel."""
+    if observer.frame_shape is None:
+        raise ValueError(
+            "This observer does not know the shape of a frame. Fit it on a Signal from "
+            "read_video, or on one made from pictures (T, height, width, channels)."
+        )
+    height, width = observer.frame_shape[:2]
+    count = min(len(observer.variance_ratio), _MOST_PANELS)
+    columns = min(3, count + 1)
+    rows = -(-(count + 1) // columns)
+    size = 3 * columns + 0.8, rows * (0.3 + 3 * np.clip(height / width, 0.2, 1.2))
+    figure = Figure(figsize=size, layout="constrained")
+    mean = np.asarray(observer.projection.origin).reshape(height, width, -1).mean(axis=-1)
+    axes = figure.add_subplot(rows, columns, 1, title="mean frame", xticks=[], yticks=[])
+    axes.imshow(mean, cmap="gray")
+    for index in range(count):
+        weight = np.linalg.norm(observer.channel_weights(index).reshape(height, width, -1), axis=-1)
+        title = f"component {index + 1}"
+        axes = figure.add_subplot(rows, columns, index + 2, title=title, xticks=[], yticks=[])
+        image = axes.imshow(weight / (weight.max() or 1), cmap="magma", vmin=0, vmax=1)
+    figure.colorbar(image, ax=figure.axes, label="relative weight", shrink=0.6)
+    return figure
+
+
+def _checked(
+    states: Any, times: Any, burn_in: float
+) -> tuple[Float[np.ndarray, "T k"], Float[np.ndarray, " T"], Bool[np.ndarray, " T"]]:
+    states, times = np.asarray(states), np.asarray(times)
+    if states.ndim != 2 or times.shape != states.shape[:1]:
+        raise ValueError(
+            f"states must have shape (T, k) and times (T,), not {states.shape} and {times.shape}. "
+            "Pass observer(y) and y.times."
+        )
+    return states, times, times - times[0] >= float(burn_in)
