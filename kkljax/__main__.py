@@ -1,5 +1,5 @@
 """`python -m kkljax` is the `kkljax` command."""
 
-from kkljax.cli import main
+from kkljax.cli import run
 
-raise SystemExit(main())
+run()

@@ -1,6 +1,7 @@
 """The `kkljax` command."""
 
 import argparse
+import gc
 import importlib.metadata
 import re
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kkljax.observe.fit import fit_observer
+from kkljax.observe.fit import fit_with_states
 from kkljax.outputs import staged, write_states
 from kkljax.video.read import read_video
 
@@ -28,6 +29,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("kkljax: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def run() -> None:
+    """Run the command as a process."""
+    # It makes little garbage, and searching for it takes a tenth of its time, mostly at exit.
+    gc.disable()
+    status = main()
+    gc.freeze()
+    sys.exit(status)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -68,8 +78,8 @@ def _observe(arguments: argparse.Namespace) -> None:
         options = {name: getattr(arguments, name) for name in ("roi", "start", "stop", "fps")}
         y = read_video(arguments.video, **options, progress=sys.stderr.isatty())
         _say(f"Fitting an observer to {len(y):,} frames")
-        observer = fit_observer(y, arguments.components)
-        states, times, burn_in = np.asarray(observer(y)), np.asarray(y.times), float(observer.burn_in)
+        observer, fitted = fit_with_states(y, arguments.components)
+        states, times, burn_in = np.asarray(fitted), np.asarray(y.times), float(observer.burn_in)
         _say("Drawing")
         write_states(folder / "states.csv", states, times, burn_in)
         figures = (

@@ -1,7 +1,7 @@
 """Leading singular vectors, exact to working precision and differentiable at ties."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -63,18 +63,18 @@ def orthonormal_rows(a: Float[Array, "k n"], first: int = 0) -> Float[Array, "k 
 def subspace(a: Float[Array, "T n"], k: int) -> Float[Array, "k n"]:
     """Orthonormal rows near the span of the first `k` right singular vectors, in a fixed time."""
 
-    def improve(_: int, images: Array) -> Array:
-        return matmul(orthonormal_rows(matmul(images, a)), a.T)
+    a = a / nonzero(jnp.abs(a).max())  # so that squares of squares stay in range
 
-    # Scaled so that squares of squares stay in range.
-    a = a / nonzero(jnp.abs(a).max())
-    return orthonormal_rows(matmul(jax.lax.fori_loop(0, 6, improve, generic(k, len(a), a.dtype)), a))
+    def improve(_: int, basis: Array) -> Array:
+        return orthonormal_rows(matmul(matmul(basis, a.T), a))
+
+    return jax.lax.fori_loop(0, 6, improve, generic(k, a.shape[1], a.dtype))
 
 
-def whitening(gram: Float[Array, "n n"], ridge: float) -> Float[Array, "n n"]:
+def whitening(gram: Float[Array, "n n"], ridge: Any) -> Float[Array, "n n"]:
     """A triangular `w` for which `w @ (gram + ridge * I) @ w.T` is the identity."""
-    eye = jnp.eye(len(gram), dtype=gram.dtype)
-    factor = jnp.linalg.cholesky(gram + ridge * eye)
+    eye = np.eye(len(gram), dtype=gram.dtype)
+    factor = jnp.linalg.cholesky(gram + (ridge * eye).astype(gram.dtype), symmetrize_input=False)
     return jax.scipy.linalg.solve_triangular(factor, eye, lower=True)
 
 
@@ -90,9 +90,12 @@ def _principal_mixes(rows: Float[Array, "n T"]) -> tuple[Float[Array, " n"], Flo
     return sizes**2, mixes
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def leading_directions(a: Float[Array, "T n"], k: int) -> Leading:
-    """The first `k` right singular vectors of a finite matrix."""
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def leading_directions(a: Float[Array, "T n"], k: int, iterate: bool = True) -> Leading:
+    """The first `k` right singular vectors of a finite matrix.
+
+    Without `iterate` it takes a full SVD, which is slower to run and quicker to compile.
+    """
     block = k + 1
 
     def direct(_: object = None) -> tuple[Array, Array, Array]:
@@ -101,7 +104,7 @@ def leading_directions(a: Float[Array, "T n"], k: int) -> Leading:
         vectors = jnp.linalg.svd(small, full_matrices=False)[2][:block]
         return vectors, matmul(vectors, a.T), jnp.array(True)
 
-    if 8 * block < min(a.shape):
+    if iterate and 8 * block < min(a.shape):
         # A loop of at most one turn, because under vmap a cond would always take both branches.
         vectors, images, _ = jax.lax.while_loop(lambda found: ~found[2], direct, _iterate(a, k))
     else:
@@ -151,13 +154,13 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
 
 
 @leading_directions.defjvp
-def _leading_directions_jvp(k: int, primals: tuple, tangents: tuple) -> tuple[Leading, Leading]:
+def _leading_directions_jvp(k: int, iterate: bool, primals: tuple, tangents: tuple) -> tuple[Leading, Leading]:
     """First-order perturbation that involves the kept directions alone.
 
     The rules of `eigh` and `svd` divide by every gap, so any discarded tie makes them NaN.
     """
     (a,), (da,) = primals, tangents
-    result = leading_directions(a, k)
+    result = leading_directions(a, k, iterate)
     v, images = result.vectors, result.images
     eps = jnp.finfo(a.dtype).eps
     values = jnp.sum(images**2, axis=1, keepdims=True)

@@ -31,15 +31,19 @@ def time_courses(states: Any, times: Any, burn_in: float = 0.0) -> Figure:
     """Up to eight components against time, with the burn-in shaded."""
     states, times, _ = _checked(states, times, burn_in)
     count = min(states.shape[1], _MOST_PANELS)
-    figure = Figure(figsize=(8, 0.8 + 0.9 * count), layout="constrained")
-    panels = figure.subplots(count, sharex=True, squeeze=False)[:, 0]
+    height = 1 + 0.9 * count
+    figure = Figure(figsize=(8, height))
+    margins = {"left": 0.13, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.45 / height}
+    panels = figure.subplots(count, sharex=True, squeeze=False, gridspec_kw=margins)[:, 0]
     for index, axes in enumerate(panels):
         axes.plot(times, states[:, index], linewidth=0.8)
         axes.axvspan(times[0], times[0] + float(burn_in), color="0.88", label="burn-in")
         axes.set_ylabel(str(index + 1))
         axes.margins(x=0)
+        axes.yaxis.set_label_coords(-0.075, 0.5)
+        axes.locator_params(axis="y", nbins=2)
     if burn_in:
-        figure.legend(handles=panels[0].patches, loc="outside upper right", frameon=False)
+        figure.legend(handles=panels[0].patches, loc="upper right", frameon=False)
     panels[-1].set_xlabel("time (s)")
     figure.supylabel("component", fontsize="medium")
     return figure
@@ -69,14 +73,16 @@ def pixel_maps(observer: Observer) -> Figure:
     rows = -(-(count + 1) // columns)
     size = 3 * columns + 0.8, rows * (0.3 + 3 * np.clip(height / width, 0.2, 1.2))
     figure = Figure(figsize=size, layout="constrained")
-    mean = np.asarray(observer.projection.origin).reshape(height, width, -1).mean(axis=-1)
+    channels = np.ones(observer.frame_shape[2], np.float32)
+    mean = np.asarray(observer.projection.origin).reshape(height, width, -1) @ channels
     axes = figure.add_subplot(rows, columns, 1, title="mean frame", xticks=[], yticks=[])
-    axes.imshow(mean, cmap="gray")
+    axes.imshow(mean, "gray", interpolation_stage="data")
     for index in range(count):
-        weight = np.linalg.norm(observer.channel_weights(index).reshape(height, width, -1), axis=-1)
+        weight = np.sqrt(observer.channel_weights(index).reshape(height, width, -1) ** 2 @ channels)
         title = f"component {index + 1}"
         axes = figure.add_subplot(rows, columns, index + 2, title=title, xticks=[], yticks=[])
-        image = axes.imshow(weight / (weight.max() or 1), cmap="magma", vmin=0, vmax=1)
+        weight /= weight.max() or 1
+        image = axes.imshow(weight, "magma", vmin=0, vmax=1, interpolation_stage="data")
     figure.colorbar(image, ax=figure.axes, label="relative weight", shrink=0.6)
     return figure
 

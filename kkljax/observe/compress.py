@@ -1,5 +1,6 @@
 """Whole frames to a few numbers each, in passes that never hold the video as floats."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -58,36 +59,39 @@ class Compressed(NamedTuple):
     scores: Float[Array, "T c"]
 
 
+@functools.partial(jax.jit, static_argnames="real")
 def compress(rows: Rows, real: np.dtype) -> Compressed:
     """Find the frames' leading patterns in two passes: a sketch, then one power iteration."""
     n_frames, p = rows.values.shape
     removed = jnp.zeros(p, real) if rows.removed is None else rows.removed.astype(real)
     if p <= N_PATTERNS:
         origin = removed + rows.values.astype(real).mean(axis=0)
-        projection = Projection(origin, jnp.eye(p + 1, p, dtype=real).at[-1].set(1))
-        return Compressed(projection, projection(rows))
+        basis = jnp.asarray(np.vstack([np.eye(p), np.ones(p)]), real)
+        return Compressed(Projection(origin, basis), Projection(origin, basis)(rows))
     r = min(N_PATTERNS, n_frames - 1)
-    courses = subspace(_sketch(rows.values, real).T, r)
+    average = jnp.full((1, n_frames), 1 / n_frames, real)
+    courses = jnp.concatenate([subspace(_sketch(rows.values, real).T, r), average])
+    is_last = np.arange(r + 1)[:, None] == r
 
     def add(state: tuple, take: Callable, fresh: Array, first: Array) -> tuple:
-        origin, basis, scores = state
-        block = take(rows.values).astype(real)
-        mean = take(removed) + block.mean(axis=0)
-        block = block - (mean - take(removed))
+        origin, basis, scores, gram = state
+        anchor = take(rows.values[0]).astype(real)
+        block = take(rows.values).astype(real) - anchor
         patterns = matmul(courses, block)
-        patterns = jnp.concatenate([patterns, jnp.ones_like(patterns[:1])])
+        mean, patterns = take(removed) + anchor + patterns[-1], jnp.where(is_last, 1, patterns)
+        unseen = (patterns * fresh).T
         return (
             jax.lax.dynamic_update_slice_in_dim(origin, mean, first, 0),
             jax.lax.dynamic_update_slice_in_dim(basis, patterns, first, 1),
-            scores + matmul(block, (patterns * fresh).T),
+            scores + matmul(block, unseen) - matmul(mean - take(removed) - anchor, unseen),
+            gram + matmul(patterns, unseen),
         )
 
-    empty = jnp.zeros(p, real), jnp.zeros((r + 1, p), real), jnp.zeros((n_frames, r + 1), real)
-    origin, basis, scores = _over_blocks(add, empty, _block_width(rows.values), p)
-    gram = matmul(basis, basis.T)[:r, :r]
+    empty = tuple(jnp.zeros(s, real) for s in (p, (r + 1, p), (n_frames, r + 1), (r + 1, r + 1)))
+    origin, basis, scores, gram = _over_blocks(add, empty, _block_width(rows.values), p)
+    gram = jnp.where(is_last | is_last.T, np.eye(r + 1, dtype=real), gram)  # the sum stays a sum
     size = jnp.sqrt(nonzero(jnp.diag(gram)))
-    mix = whitening(gram / size / size[:, None], 1e-4) / size
-    mix = jnp.eye(r + 1, dtype=real).at[:r, :r].set(mix)
+    mix = whitening(gram / size / size[:, None], 1e-4 * ~is_last) / size
     return Compressed(Projection(origin, matmul(mix, basis)), matmul(scores, mix.T))
 
 

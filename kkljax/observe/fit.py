@@ -8,12 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from kkljax.arrays import as_array, float_type, is_traced, require_count
+from kkljax.arrays import AnyArray, as_array, float_type, is_traced, require_count
 from kkljax.linalg import matmul
 from kkljax.observe import banks, filters
-from kkljax.observe.compress import Projection, Rows, compress, shifted
+from kkljax.observe.compress import Compressed, Projection, Rows, compress, shifted
 from kkljax.observe.features import Filters, orthonormal_filters, spread_poles, tilted
 from kkljax.observe.lighting import fit_lighting
 from kkljax.observe.motion import measure_motion
@@ -51,6 +51,13 @@ def fit_observer(
         ValueError: if nothing moves, or the input is bad. Under a trace the observer gives NaN
             instead and has a nonzero `status`.
     """
+    return fit_with_states(y, n_components, poles, B, key)[0]
+
+
+def fit_with_states(
+    y: Any, n_components: int | None, poles: Any = None, B: Any = None, key: Any = None
+) -> tuple[Observer, Float[AnyArray, "T k"]]:
+    """`fit_observer`, and the states of the fitted frames, which would cost another pass."""
     records = as_records(y)
     p = records[0].rows.shape[1]
     if poles is not None:
@@ -61,16 +68,23 @@ def fit_observer(
     k = _most_components(records, n_components, poles, B)
     values, timeline = join(records)
     rows = shifted(values, values[0]) if isinstance(values, np.ndarray) else Rows(values, None)
-    observer, evidence = _fit(rows, timeline, poles, B, key, k, records[0].frame_shape)
+    rows = jax.device_put(rows)
+    # The frames are compressed in the background while the rest is compiled.
+    frames = compress(rows, float_type(*(x for x in (rows.values, poles, B) if x is not None)))
+    brief = poles is None and B is None and len(values) <= 5000 and not is_traced(frames, key, timeline)
+    fit = _fit_briefly if brief else _fit
+    observer, states, seen, used = fit(rows, frames, timeline, poles, B, key, k)
+    observer = dataclasses.replace(observer, frame_shape=records[0].frame_shape)
     if not is_traced(observer.status):
         check(observer)
     if n_components is None:
-        if is_traced(evidence):
+        if is_traced(states):
             raise TypeError("n_components sets a shape: give it under jit, vmap and grad.")
-        states, frames, used = map(np.asarray, evidence)
-        k = choose_order(states, frames, used, timeline, float(observer.rate))
+        states = np.asarray(states)
+        k = choose_order(states, np.asarray(seen), np.asarray(used), timeline, float(observer.rate))
         observer = dataclasses.replace(observer, reduction=observer.reduction.leading(k))
-    return observer
+        states = states[:, :k]
+    return observer, states
 
 
 def fit_paper_observer(y: Signal, n_states: int, key: PRNGKeyArray | None = None) -> Observer:
@@ -99,19 +113,19 @@ def _most_components(records: list[Signal], wanted: Any, poles: Any, B: Any) -> 
     return k
 
 
-@functools.partial(jax.jit, static_argnames=("k", "frame_shape"))
+@functools.partial(jax.jit, static_argnames="k")
 def _fit(
     rows: Rows,
+    frames: Compressed,
     timeline: Timeline,
     poles: Array | None,
     B: Array | None,
     key: PRNGKeyArray | None,
     k: int,
-    frame_shape: tuple[int, ...] | None,
-) -> tuple[Observer, tuple]:
-    real = float_type(*(x for x in (rows.values, poles, B) if x is not None))
+) -> tuple[Observer, Array, Array, Array]:
+    """The observer, its states, the scores that they should predict, and the rows fitted."""
+    real = frames.scores.dtype
     timeline = jax.tree.map(lambda x: x.astype(real) if x.dtype.kind == "f" else x, timeline)
-    frames = compress(rows, real)
     r = frames.scores.shape[1] - 1
     motion = measure_motion(rows, frames, timeline)
     # Harmonics raise the median above the fundamental, and chaos has power far below it.
@@ -144,7 +158,9 @@ def _fit(
 
     z = bank.run(v, timeline.dt)
     bank = tilted(bank, z, used) if default else bank
-    found = principal_components(bank.features(z), k, used, standardise=not default)
+    features = bank.features(z)
+    # The default bank is narrow enough for a full SVD.
+    found = principal_components(features, k, used, standardise=not default, iterate=not default)
     status = first_failure(
         {
             Status.NOT_FINITE: found.status == Status.NOT_FINITE,
@@ -156,5 +172,12 @@ def _fit(
     reduction = dataclasses.replace(
         found, scores=found.scores[:0], variance_ratio=ratio, components=components
     )
-    observer = Observer(projection, lighting, bank, reduction, burn_in, rate, status, frame_shape)
-    return observer, (found.scores, seen, used)
+    observer = Observer(projection, lighting, bank, reduction, burn_in, rate, status, None)
+    return observer, reduction(features), seen, used
+
+
+# The default fit to a few thousand frames runs in milliseconds and compiles in seconds, half of
+# them spent optimising. JAX allows this option only outside any other transformation.
+_fit_briefly = jax.jit(
+    _fit.__wrapped__, static_argnames="k", compiler_options={"xla_backend_optimization_level": 0}
+)

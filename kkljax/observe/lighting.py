@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Complex, Float
 
-from kkljax.linalg import matmul, nonzero, orthonormal_rows, whitening
+from kkljax.linalg import matmul, nonzero, whitening
 from kkljax.observe import filters
 from kkljax.observe.compress import Compressed, Projection
 from kkljax.observe.records import Timeline
@@ -44,10 +44,11 @@ def is_picture(mean: Float[Array, " p"]) -> Bool[Array, ""]:
 
 
 def light_directions(projection: Projection) -> Float[Array, "2 r"]:
-    """What a gain and an offset of all pixels look like in scores. Zero if it is no picture."""
+    """Orthonormal pixel patterns that span gain and offset, as scores. Zero if it is no picture."""
     mean = projection.origin
-    directions = orthonormal_rows(jnp.stack([mean, jnp.ones_like(mean)]))
-    return is_picture(mean) * matmul(directions, projection.basis.T)[:, :-1]
+    directions = jnp.stack([jnp.ones_like(mean), mean - mean.mean()])
+    length = jnp.sqrt(nonzero(jnp.sum(directions**2, axis=1, keepdims=True)))
+    return is_picture(mean) / length * matmul(projection.basis, directions.T)[:-1].T
 
 
 def fit_lighting(

@@ -98,7 +98,8 @@ class Observer(eqx.Module):
             on_inputs = np.diag(size)
         assert self.lighting is not None
         on_patterns = np.linalg.qr(on_inputs @ np.asarray(self.lighting.mix), mode="r")
-        return np.linalg.norm(on_patterns @ basis[:-1], axis=0)
+        on_channels = on_patterns @ basis[:-1]
+        return np.sqrt(np.einsum("ip,ip->p", on_channels, on_channels))
 
     def _row(self, frame: Any) -> Rows:
         frame = as_array(frame, "frame")

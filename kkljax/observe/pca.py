@@ -91,7 +91,12 @@ def _pca_reduce(z: Array, k: int, origin: Array | None) -> Reduction:
 
 
 def principal_components(
-    z: Float[Array, "T n_z"], k: int, used: Bool[Array, " T"] | None = None, standardise: bool = True
+    z: Float[Array, "T n_z"],
+    k: int,
+    used: Bool[Array, " T"] | None = None,
+    *,
+    standardise: bool = True,
+    iterate: bool = True,
 ) -> Reduction:
     """The PCA of the rows that are `used`; the scores of the others are zero."""
     count = len(z) if used is None else used.sum().astype(z.dtype)
@@ -109,7 +114,8 @@ def principal_components(
     varies = variance > (2 * jnp.finfo(z.dtype).eps * mean) ** 2
     scale = jnp.sqrt(nonzero(variance if standardise else variance.sum()))
     factor = varies / scale
-    found = leading_directions(jnp.where(finite, masked((z - rough - shift) * factor), 0), k)
+    standard = jnp.where(finite, masked((z - rough - shift) * factor), 0)
+    found = leading_directions(standard, k, iterate)
 
     largest = jnp.argmax(jnp.abs(found.vectors), axis=1, keepdims=True)
     sign = jnp.sign(jnp.take_along_axis(found.vectors, largest, axis=1))
