@@ -42,3 +42,11 @@ def swinging_spot(n_frames=200, size=(24, 32), noise=2.0, seed=0):
     spot = np.exp(-((columns - x) ** 2 + (rows - size[0] / 2) ** 2) / (size[1] / 6) ** 2)
     frames = 80 + spot[..., None] * [120, 40, -50] + noise * rng.normal(size=(n_frames, *size, 3))
     return frames.round().astype(np.uint8), np.stack([np.sin(phase), np.cos(phase)], axis=1)
+
+
+def held_out_r2(states, truth, first, share=0.7):
+    """R squared of each true state on the end of a record, by a readout fitted on its start."""
+    design, split = np.c_[np.asarray(states, float), np.ones(len(truth))], int(share * len(truth))
+    readout = np.linalg.lstsq(design[first:split], truth[first:split])[0]
+    error = design[split:] @ readout - truth[split:]
+    return 1 - np.mean(error**2, axis=0) / truth[split:].var(axis=0)

@@ -1,0 +1,59 @@
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import kkljax as kk
+
+PACKAGE = Path(kk.__file__).parent
+LAYERS = [
+    {"arrays", "linalg", "signal", "status"},
+    {"observe"},
+    {"simulation", "systems"},
+    {"video", "plots", "outputs"},
+    {"demo"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+
+
+def test_imports_run_one_way():
+    level = {name: index for index, layer in enumerate(LAYERS) for name in layer}
+    for path in PACKAGE.rglob("*.py"):
+        own = level[path.relative_to(PACKAGE).parts[0].removesuffix(".py")]
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                for top, part, *_ in (f"{prefix}{a.name}.".split(".") for a in node.names):
+                    assert top != "kkljax" or level[part] <= own, f"{path} imports {part}"
+                    assert top != "diffrax" or path.name == "simulation.py"
+
+
+def test_importing_is_light_and_changes_no_setting():
+    code = """
+import sys, jax
+before = dict(jax.config.values)
+import kkljax
+assert all(jax.config.values[name] == value for name, value in before.items())
+assert not {"diffrax", "optax", "av", "matplotlib"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_lowers_for_accelerators(platform):
+    def loss(poles, y, B):
+        composed = kk.pca_reduce(kk.lift(y, poles, B), 3).scores
+        return composed[0].sum() + kk.fit_observer(y, 3)(y).sum()
+
+    y, poles = kk.Signal(np.ones((64, 50), np.uint8), 0.1), -np.ones((2, 40), np.complex64)
+    sweep = jax.jit(jax.vmap(jax.value_and_grad(loss), (0, None, None)))
+    text = sweep.trace(poles, y, np.ones((40, 50))).lower(lowering_platforms=(platform,)).as_text()
+    assert "callback" not in text
+    # Reduced precision is the default of both.
+    assert all("HIGHEST" in line for line in re.findall(r"stablehlo.dot_general.*", text))
