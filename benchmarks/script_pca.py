@@ -12,7 +12,9 @@ from av.video.reformatter import VideoReformatter
 with av.open(sys.argv[1]) as container:
     stream, converter = container.streams.video[0], VideoReformatter()
     stream.codec_context.thread_type = "AUTO"
-    pictures = (converter.reformat(f, format="rgb24").to_ndarray() for f in container.decode(stream))
+    pictures = (
+        converter.reformat(f, format="rgb24").to_ndarray() for f in container.decode(stream)
+    )
     if len(sys.argv) == 2:
         sys.exit(0 if sum(1 for _ in pictures) else 1)
     # Straight into float32, so that scikit-learn neither copies nor widens the frames.

@@ -154,7 +154,9 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
 
 
 @leading_directions.defjvp
-def _leading_directions_jvp(k: int, iterate: bool, primals: tuple, tangents: tuple) -> tuple[Leading, Leading]:
+def _leading_directions_jvp(
+    k: int, iterate: bool, primals: tuple, tangents: tuple
+) -> tuple[Leading, Leading]:
     """First-order perturbation that involves the kept directions alone.
 
     The rules of `eigh` and `svd` divide by every gap, so any discarded tie makes them NaN.
@@ -178,11 +180,12 @@ def _leading_directions_jvp(k: int, iterate: bool, primals: tuple, tangents: tup
     # Outside it, (1 - a.T @ a / value) dv = push / value, which is positive definite.
     live = values > 100 * eps**2 * values[0]
     weight = live / jnp.where(live, values * (1 + 100 * eps), 1)
-    beyond, _ = jax.scipy.sparse.linalg.cg(
+    solve = functools.partial(jax.scipy.sparse.linalg.cg, tol=float(eps**0.75), maxiter=500)
+    beyond = jax.lax.custom_linear_solve(  # cg's own rule cannot be transposed here
         lambda x: x - weight * outside(matmul(matmul(outside(x), a.T), a)),
         weight * outside(push),
-        tol=float(eps**0.75),
-        maxiter=500,
+        lambda operator, b: solve(operator, b)[0],
+        symmetric=True,
     )
     dv = within + outside(beyond)
     return result, Leading(dv, moved + matmul(dv, a.T), jnp.zeros_like(result.following))

@@ -12,7 +12,11 @@ def oregonator(x: State) -> State:
     epsilon, delta, f, q = 3.6e-2, 1.2e-4, 1.0, 2.4e-4
     x1, x2, x3 = x
     return jnp.stack(
-        [(q * x2 - x1 * x2 + x1 * (1 - x1)) / epsilon, (-q * x2 - x1 * x2 + f * x3) / delta, x1 - x3]
+        [
+            (q * x2 - x1 * x2 + x1 * (1 - x1)) / epsilon,
+            (-q * x2 - x1 * x2 + f * x3) / delta,
+            x1 - x3,
+        ]
     )
 
 

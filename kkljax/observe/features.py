@@ -33,6 +33,17 @@ class Filters(eqx.Module):
             return filters.as_real(z)
         return matmul(filters.as_real(z.mT), self.blend.T).reshape(*z.shape[:-2], -1)
 
+    def impulse_response(self, readout: Float[np.ndarray, " n_z"]) -> Inexact[np.ndarray, "12 n"]:
+        """`readout @ features` after an impulse on each input, as samples that keep its energy."""
+        poles = np.asarray(self.poles)
+        if self.blend is not None:
+            readout = readout.reshape(-1, len(self.blend)) @ np.asarray(self.blend)
+        if np.iscomplexobj(poles):
+            readout = readout[..., : len(poles)] - 1j * readout[..., len(poles) :]
+        lags = np.geomspace(0.1 / np.abs(poles).max(), 4 / np.abs(poles).min(), 12)[:, None]
+        decay = (np.sqrt(lags) * np.exp(lags * poles)).astype(poles.dtype)
+        return decay * readout if self.blend is None else decay @ readout.T
+
 
 def spread_poles(n_poles: int, rate: Array, key: PRNGKeyArray | None) -> Complex[Array, " m"]:
     """Poles at 30 degrees from the negative axis, with sizes even in the log over 1 to 40 `rate`.
@@ -69,4 +80,6 @@ def tilted(bank: Filters, z: Complex[Array, "T m n"], used: Bool[Array, " T"]) -
     features = features.reshape(-1, len(bank.blend))
     gram = matmul(features.T, features)
     variance, turn = jnp.linalg.eigh(gram / nonzero(jnp.trace(gram)))
-    return Filters(bank.poles, matmul(matmul(turn * (variance + 1e-3) ** -0.125, turn.T), bank.blend))
+    return Filters(
+        bank.poles, matmul(matmul(turn * (variance + 1e-3) ** -0.125, turn.T), bank.blend)
+    )

@@ -71,7 +71,9 @@ def fit_with_states(
     rows = jax.device_put(rows)
     # The frames are compressed in the background while the rest is compiled.
     frames = compress(rows, float_type(*(x for x in (rows.values, poles, B) if x is not None)))
-    brief = poles is None and B is None and len(values) <= 5000 and not is_traced(frames, key, timeline)
+    brief = (
+        poles is None and B is None and len(values) <= 5000 and not is_traced(frames, key, timeline)
+    )
     fit = _fit_briefly if brief else _fit
     observer, states, seen, used = fit(rows, frames, timeline, poles, B, key, k)
     observer = dataclasses.replace(observer, frame_shape=records[0].frame_shape)

@@ -87,7 +87,9 @@ def _shrink_drift(
     scores = (scores - jnp.mean(scores, axis=0, where=used[:, None])) * used[:, None]
     size = jnp.sqrt(jnp.sum(scores**2, axis=0))
     size = nonzero(jnp.maximum(size, 1e-4 * size.max()))
-    whole, fast = (matmul(x.T, x) + 1e-5 * eye for x in (scores / size, fast * used[:, None] / size))
+    whole, fast = (
+        matmul(x.T, x) + 1e-5 * eye for x in (scores / size, fast * used[:, None] / size)
+    )
     white = whitening(whole, 0)
     share, turn = jnp.linalg.eigh(matmul(matmul(white, fast), white.T))
     drifts, cut = matmul(turn.T, white), 1 - jnp.clip(share / 0.3, 0, 1)

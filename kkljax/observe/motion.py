@@ -44,7 +44,7 @@ def measure_motion(rows: Rows, frames: Compressed, timeline: Timeline) -> Motion
     median, slowest = timeline.frequencies[jnp.sum(below < below[-1] * np.c_[[0.5, 0.05]], axis=1)]
 
     variance, whole = jnp.sum(channels**2, axis=0), jnp.sum(scores**2, axis=0)
-    rounding = variance <= jnp.maximum(0.1 * whole.min(), 1e-9 * whole.max())
+    rounding = variance <= jnp.maximum(0.1 * whole.min(), 1e-6 * whole.max())
     drifts = is_light & (weighted.sum(axis=0) < 5e-3 * power.sum(axis=0))
     moves = _has_memory(channels) & ~rounding & ~drifts
     still = ~moves.any()

@@ -85,21 +85,15 @@ class Observer(eqx.Module):
         return self.reduction(self.bank.features(state.bank.z))
 
     def channel_weights(self, component: int) -> Float[np.ndarray, " p"]:
-        """How strongly a component, counted from 0, draws on each channel, over all its filters."""
-        weights = np.asarray(self.reduction.components)[component] / np.asarray(self.reduction.scale)
-        basis = np.asarray(self.projection.basis)
-        if self.bank.blend is not None:
-            on_inputs = weights.reshape(-1, len(self.bank.blend)).T
-        else:
-            # A filter passes its input in inverse proportion to the size of its pole.
-            size = np.linalg.norm(weights.reshape(-1, len(self.poles)), axis=0) / np.abs(self.poles)
-            if self.lighting is None:
-                return np.linalg.norm(size[:, None] * basis, axis=0)
-            on_inputs = np.diag(size)
-        assert self.lighting is not None
-        on_patterns = np.linalg.qr(on_inputs @ np.asarray(self.lighting.mix), mode="r")
-        on_channels = on_patterns @ basis[:-1]
-        return np.sqrt(np.einsum("ip,ip->p", on_channels, on_channels))
+        """The size of a component's response, counted from 0, to an impulse on each channel."""
+        readout = np.asarray(self.reduction.components)[component] / np.asarray(
+            self.reduction.scale
+        )
+        response, basis = self.bank.impulse_response(readout), np.asarray(self.projection.basis)
+        if self.lighting is not None:
+            response, basis = response.real @ np.asarray(self.lighting.mix), basis[:-1]
+        on_channels = (response @ basis).real
+        return np.sqrt(np.einsum("tp,tp->p", on_channels, on_channels))
 
     def _row(self, frame: Any) -> Rows:
         frame = as_array(frame, "frame")

@@ -16,7 +16,7 @@ def choose_order(
     timeline: Timeline,
     rate: float,
 ) -> int:
-    """The fewest leading states that predict later frames within 0.01 of the best, in R squared.
+    """The fewest leading states that predict later frames 99.7% as well as any number does.
 
     The frames lie 0, 1 and 2 radians of the motion ahead. The first 70% of them fit a linear
     readout and the rest judge it.
@@ -30,9 +30,11 @@ def choose_order(
     x = states[now].astype(float)
     y = np.hstack([frames[now + ahead * lead] for ahead in range(3)]).astype(float)
     x, y = x - x[:split].mean(axis=0), y - y[:split].mean(axis=0)
-    errors = []
+    variance, worth = np.mean(y[split:] ** 2, axis=0), []
     for k in range(1, most + 1):
         readout = np.linalg.lstsq(x[:split, :k], y[:split], rcond=1e-5)[0]
-        errors.append(np.sum((x[split:, :k] @ readout - y[split:]) ** 2))
-    fewest = 1 + np.argmax(errors <= min(errors) + 0.01 * np.sum(y[split:] ** 2))
+        error = np.mean((x[split:, :k] @ readout - y[split:]) ** 2, axis=0)
+        # Each pattern counts alike, as a faint one may hold a state; one of noise does not count.
+        worth.append(np.sum(np.maximum(1 - error / (variance + 1e-8 * variance.max()), 0.1) - 0.1))
+    fewest = 1 + np.argmax(np.array(worth) >= 0.997 * max(worth))
     return min(max(int(fewest), _FEWEST_COMPONENTS), most)

@@ -9,7 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from kkljax.arrays import as_array, float_type, is_traced, loses_digits, require_count, require_finite
+from kkljax.arrays import (
+    as_array,
+    float_type,
+    is_traced,
+    loses_digits,
+    require_count,
+    require_finite,
+)
 from kkljax.linalg import leading_directions, matmul, nonzero
 from kkljax.status import Status, check, first_failure, nan_unless
 

@@ -65,7 +65,10 @@ def join(records: list[Signal]) -> tuple[Real[AnyArray, "T p"], Timeline]:
     ages = [xp.pad(xp.cumsum(dt), (1, 0)) for dt in steps]
     lengths = np.array([len(record) for record in records])
     duration = xp.average(xp.stack([age[-1] for age in ages]), weights=lengths)
-    dt, within = xp.concatenate([xp.append(dt, _PAUSE * duration) for dt in steps]), xp.concatenate(steps)
+    dt, within = (
+        xp.concatenate([xp.append(dt, _PAUSE * duration) for dt in steps]),
+        xp.concatenate(steps),
+    )
     timeline = Timeline(
         dt=dt[:-1],
         age=xp.concatenate(ages),

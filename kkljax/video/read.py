@@ -69,7 +69,9 @@ def read_video(
             f"{path} has no frames from {start:g} to {stop:g} s; it lasts {clip.duration:.3f} s. "
             "Choose start and stop inside it."
         )
-    clock = _increasing(times, path) if fps is None else (clip.skipped + np.arange(len(times))) / fps
+    clock = (
+        _increasing(times, path) if fps is None else (clip.skipped + np.arange(len(times))) / fps
+    )
     return Signal.from_times(frames[: len(times)], clock)
 
 

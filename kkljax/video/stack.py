@@ -50,7 +50,9 @@ def open_stack(path: Path, start: float, stop: float, fps: float | None) -> Clip
 def _picture(values: np.ndarray, page: tifffile.TiffPage) -> Picture:
     if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
         return (page.colormap.T >> 8).astype(np.uint8)[values]
-    values = np.moveaxis(values, page.axes.index("S"), -1) if "S" in page.axes else values[..., None]
+    values = (
+        np.moveaxis(values, page.axes.index("S"), -1) if "S" in page.axes else values[..., None]
+    )
     return values[..., : 3 if values.shape[-1] > 2 else 1]
 
 

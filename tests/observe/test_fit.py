@@ -144,7 +144,7 @@ def test_jit_vmap_and_grad(rng):
     with jax.enable_x64():
         share = jax.jit(lambda scale: states(scale * poles[0])[1].variance_ratio[0])
         slope = (share(1 + 1e-6) - share(1 - 1e-6)) / 2e-6
-        assert jax.grad(share)(jnp.float64(1)) == pytest.approx(slope, rel=1e-4)
+        assert float(jax.grad(share)(jnp.float64(1))) == pytest.approx(float(slope), rel=1e-4)
 
 
 @pytest.mark.parametrize(

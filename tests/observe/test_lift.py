@@ -39,7 +39,9 @@ def test_agrees_with_lsim(dtype, rng, poles, hold, steady):
     assert z.dtype == dtype
     truth = lsim(y, poles, B, 0.05, hold, z0)
     for column, true_column in zip(z.T, truth.T, strict=True):
-        assert np.linalg.norm(column - true_column) <= TOLERANCE[dtype] * np.linalg.norm(true_column)
+        assert np.linalg.norm(column - true_column) <= TOLERANCE[dtype] * np.linalg.norm(
+            true_column
+        )
 
 
 @pytest.mark.parametrize("hold", ["linear", "constant"])
@@ -49,7 +51,9 @@ def test_uneven_times_agree_with_lsim_on_a_finer_grid(dtype, rng, hold):
     held = y[np.searchsorted(ticks, grid, "right") - 1]
     fine = np.interp(grid, ticks, y) if hold == "linear" else held
     z = kk.lift(kk.Signal.from_times(y, 1.8e9 + ticks / 64), COMPLEX, B, hold=hold)
-    assert relative_error(z, lsim(fine[:, None], COMPLEX, B, 1 / 64, hold)[ticks]) < TOLERANCE[dtype]
+    assert (
+        relative_error(z, lsim(fine[:, None], COMPLEX, B, 1 / 64, hold)[ticks]) < TOLERANCE[dtype]
+    )
 
 
 @pytest.mark.parametrize("n_samples", [400, 100_000])
@@ -57,7 +61,7 @@ def test_a_slow_pole_on_an_offset(n_samples):
     t = np.arange(n_samples) * 1e-3
     y = (128 + 20 * np.sin(t)).astype(np.float32)[:, None]
     poles, B = np.array([-1e-2]), np.ones((1, 1))
-    z, truth = kk.lift(y, poles, B, 1e-3), lsim(y.astype(float), poles, B, 1e-3)
+    z, truth = kk.lift(y, poles, B, 1e-3)[:, 0], lsim(y.astype(float), poles, B, 1e-3)
     # As close as float32 can hold the answer, though each step changes it by less than that.
     assert np.abs(z - truth).max() <= 2 * np.spacing(np.float32(truth.max()))
 

@@ -41,7 +41,9 @@ def test_under_jit_it_is_a_status(rng):
 @pytest.mark.parametrize("noise", [2, 5, 12])
 @pytest.mark.parametrize("options", [{}, {"g": "25"}, {"crf": "15"}])
 def test_compressed_noise_is_still(tmp_path, rng, noise, options):
-    path = encode(tmp_path / "a.mp4", film(SCENE, rng, noise), "libx264", "yuv420p", options=options)
+    path = encode(
+        tmp_path / "a.mp4", film(SCENE, rng, noise), "libx264", "yuv420p", options=options
+    )
     with pytest.raises(ValueError, match="still"):
         kk.fit_observer(kk.read_video(path))
 

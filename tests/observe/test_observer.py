@@ -37,12 +37,21 @@ def test_steps_in_a_scan_on_one_channel():
     np.testing.assert_allclose(estimates, observer(y)[1:], atol=1e-4)
 
 
+def test_weights_lie_on_the_moving_pixels():
+    rows = kk.fit_observer(Y, 3).channel_weights(0).reshape(FRAMES.shape[1:]).mean(axis=(1, 2))
+    assert rows[12] > 3 * rows[0]
+
+
 @pytest.mark.parametrize("bank", BANKS)
-def test_weights_lie_on_the_moving_pixels(bank):
+def test_weights_are_the_size_of_the_impulse_response(bank):
     observer = kk.fit_observer(Y, 3, **BANKS[bank])
-    rows = observer.channel_weights(0).reshape(FRAMES.shape[1:]).mean(axis=(1, 2))
-    # Random gains on the pixels weigh them all alike.
-    assert (rows[12] > 3 * rows[0]) == (bank != "gains")
+    pixels, sizes = np.arange(0, FRAMES[0].size, 97), []
+    for pixel in pixels:
+        values = np.tile(observer.projection.origin, (1000, 1))
+        values[1, pixel] += 100
+        response = observer(kk.Signal(values, 0.002))[:, 1]
+        sizes.append(np.linalg.norm(response - response[0]))
+    assert np.corrcoef(sizes, observer.channel_weights(1)[pixels])[0, 1] > 0.95
 
 
 def test_bad_frames():

@@ -9,7 +9,7 @@ from helpers import encode, swinging_spot
 import kkljax as kk
 
 H264 = {"codec": "libx264", "pix_fmt": "yuv420p"}
-FINE = {"g": "12", "crf": "3", "qmin": "2", "qmax": "4"}
+FINE = {"options": {"g": "12", "qmax": "4"}}
 LOSSY = {
     "a.mp4": H264 | {"container": {"movflags": "faststart"}},
     "a.mov": H264,
@@ -18,7 +18,7 @@ LOSSY = {
     "h264.avi": H264,
     "a.avi": {"codec": "mpeg4", "pix_fmt": "yuv420p"},
     "jpeg.avi": {"codec": "mjpeg", "pix_fmt": "yuvj420p"},
-    "a.webm": {"codec": "libvpx-vp9", "pix_fmt": "yuv420p"},
+    "a.webm": {"codec": "libvpx-vp9", "pix_fmt": "yuv420p", "options": {"g": "12", "crf": "4"}},
 }
 
 
@@ -53,7 +53,7 @@ def test_fps_replaces_the_clock_but_not_the_range(tmp_path, frames):
 @pytest.mark.parametrize("name", LOSSY)
 def test_containers_and_their_ranges(tmp_path, name):
     frames, _ = swinging_spot(60, noise=0)
-    path = encode(tmp_path / name, frames, options=FINE, **LOSSY[name])
+    path = encode(tmp_path / name, frames, **FINE | LOSSY[name])
     whole = kk.read_video(path)
     assert np.abs(pictures(whole) - frames.astype(int)).mean() < 4
     np.testing.assert_allclose(whole.times, np.arange(60) / 25, atol=1e-9)
@@ -125,7 +125,9 @@ def test_colour_tiff(tmp_path, frames):
 
 def test_real_forms(data):
     phone = kk.read_video(data / "forms/android_variable_frame_rate.mp4")
-    np.testing.assert_allclose(phone.times, [0, 0.325, 0.359, 0.392, 0.425, 0.459, 0.492], atol=1e-3)
+    np.testing.assert_allclose(
+        phone.times, [0, 0.325, 0.359, 0.392, 0.425, 0.459, 0.492], atol=1e-3
+    )
     stack = kk.read_video(data / "forms/microscopy_16bit_big_endian.tif", fps=5)
     assert (len(stack), stack.values.min(), stack.values.max()) == (5, 477, 576)
     gif = kk.read_video(data / "forms/palette_variable_durations.gif")
@@ -136,7 +138,7 @@ def test_real_forms(data):
 @pytest.mark.parametrize("name", [name for name in LOSSY if name != "a.ts"])
 @pytest.mark.parametrize("share", [0.6, 0.9])
 def test_a_cut_off_file_is_refused(tmp_path, name, share):
-    path = encode(tmp_path / name, swinging_spot(100, (48, 64), noise=10)[0], options=FINE, **LOSSY[name])
+    path = encode(tmp_path / name, swinging_spot(100, (48, 64), noise=10)[0], **FINE | LOSSY[name])
     whole = kk.read_video(path, stop=0.4)
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(ValueError, match="cut off"):

@@ -1,0 +1,29 @@
+"""Print every benchmark as a Markdown table: `python -m benchmarks [speed] [command] [accuracy]`.
+
+Those on real videos need `KKLJAX_DATA`, as docs/benchmarks.md describes.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+
+import jax
+
+from benchmarks import accuracy, command, speed
+
+PARTS = {"command": command.run, "speed": speed.run, "accuracy": accuracy.run}
+
+parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+parts = parser.parse_args().parts or list(PARTS)
+if unknown := set(parts) - set(PARTS):
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+
+versions = [
+    f"{n} {importlib.metadata.version(n)}" for n in ("jax", "numpy", "scipy", "scikit-learn")
+]
+print(f"{os.cpu_count()} {platform.machine()} cores, JAX on {jax.devices()[0].device_kind}")
+print(f"Python {platform.python_version()}, {', '.join(versions)}")
+for part in parts:
+    PARTS[part]()

@@ -1,0 +1,49 @@
+"""The whole command against scripts, each in a new process, so with imports and compiling."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.report import real_video, table
+
+
+def run():
+    if not (video := real_video("pendulum_red_apple.mp4")):
+        return
+    script = Path(__file__).with_name("script_pca.py")
+    with tempfile.TemporaryDirectory() as out:
+        jobs = {
+            "kkljax observe": [
+                "-m",
+                "kkljax",
+                "observe",
+                video,
+                "--out",
+                out,
+                "--components",
+                "16",
+            ],
+            "Decode, then randomized PCA": [script, video, "16"],
+            "Decode alone": [script, video],
+        }
+        # The first run of each warms the disk cache and the machine's memory.
+        runs = {name: [measure(job) for _ in range(4)][1:] for name, job in jobs.items()}
+    seconds = {name: statistics.median(s for s, _ in results) for name, results in runs.items()}
+    rows = [(n, s, s / seconds["kkljax observe"], runs[n][-1][1]) for n, s in seconds.items()]
+    table("The command on the pendulum video", ["", "s", "times kkljax", "peak GiB"], rows)
+
+
+def measure(arguments):
+    """Seconds and peak GiB of one Python process."""
+    start, quiet = time.perf_counter(), subprocess.DEVNULL
+    process = subprocess.Popen([sys.executable, *arguments], stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise RuntimeError(f"{arguments} failed")
+    return time.perf_counter() - start, usage.ru_maxrss / 2 ** (
+        30 if sys.platform == "darwin" else 20
+    )
