@@ -96,20 +96,30 @@ def leading_directions(a: Float[Array, "T n"], k: int, iterate: bool = True) -> 
 
     Without `iterate` it takes a full SVD, which is slower to run and quicker to compile.
     """
-    block = k + 1
-
-    def direct(_: object = None) -> tuple[Array, Array, Array]:
-        # The triangular factor has the same right vectors, and spares the left ones.
-        small = jnp.linalg.qr(a, mode="r") if len(a) > a.shape[1] else a
-        vectors = jnp.linalg.svd(small, full_matrices=False)[2][:block]
-        return vectors, matmul(vectors, a.T), jnp.array(True)
-
-    if iterate and 8 * block < min(a.shape):
-        # A loop of at most one turn, because under vmap a cond would always take both branches.
-        vectors, images, _ = jax.lax.while_loop(lambda found: ~found[2], direct, _iterate(a, k))
+    if not iterate or 8 * (k + 1) >= min(a.shape):
+        vectors, images = _direct(a, k)
     else:
-        vectors, images, _ = direct()
+
+        def mend(found: tuple) -> tuple:
+            # Tied to the loop's state, or the compiler would move the SVD out and always run it.
+            return *_direct(jax.lax.optimization_barrier((a, found))[0], k), jnp.array(True)
+
+        # A loop of at most one turn, because under vmap a cond would always take both branches.
+        vectors, images, _ = jax.lax.while_loop(lambda found: ~found[2], mend, _iterate(a, k))
     return Leading(vectors[:k], images[:k], jnp.sum(images[k : k + 1] ** 2))
+
+
+def _direct(a: Float[Array, "T n"], k: int) -> tuple[Array, Array]:
+    """The first `k + 1` right singular vectors by a full SVD, and their images."""
+    # The triangular factor has the same right vectors, and spares the left ones.
+    small = jnp.linalg.qr(a, mode="r") if len(a) > a.shape[1] else a
+    vectors = jnp.linalg.svd(small, full_matrices=False)[2][: k + 1]
+    return vectors, _images(a, vectors)
+
+
+def _images(a: Float[Array, "T n"], vectors: Float[Array, "k n"]) -> Float[Array, "k T"]:
+    """`vectors @ a.T`, in the order that does not repack `a`, which takes twice as long."""
+    return jax.lax.optimization_barrier(matmul(a, vectors.T)).T
 
 
 def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
@@ -127,7 +137,7 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
     def improve(state: tuple) -> tuple:
         basis, images, r, _, count = state  # the basis is the block, then its last step
         basis = orthonormal_rows(jnp.concatenate([basis, r]), 2 * block)
-        images = jnp.concatenate([images, matmul(basis[2 * block :], a.T)])
+        images = jnp.concatenate([images, _images(a, basis[2 * block :])])
         values, ritz = _principal_mixes(images)
         previous = jnp.eye(block, 3 * block, dtype=a.dtype)
         keep = orthonormal_rows(jnp.concatenate([ritz[:block], previous]), block)
@@ -140,7 +150,7 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
         return basis, images, r, converged, count + 1
 
     basis = orthonormal_rows(matmul(generic(2 * block, len(a), a.dtype), a))
-    images = matmul(basis, a.T)
+    images = _images(a, basis)
     start = basis, images, residual(basis, images), jnp.array(False), 0
     limit = max(60, min(a.shape) // block)  # beyond which a full SVD is about as cheap
     basis, images, _, converged, _ = jax.lax.while_loop(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -11,24 +11,21 @@ from kkljax.arrays import AnyArray
 VectorField = Callable[[Float[Array, " n"]], Float[Array, " n"]]
 
 
-@eqx.filter_jit
 def simulate(
     field: VectorField, x0: Float[AnyArray, " n"], times: Float[AnyArray, " T"]
 ) -> Float[Array, "T n"]:
-    """Solve x' = field(x) from `x0` at `times[0]`. Rows past a failure of the solver are inf."""
+    """Solve x' = field(x) from `x0` at `times[0]`. It raises if the solver fails."""
     import diffrax  # here, so that importing the package does not load it
 
-    # An explicit method needs many steps on a stiff plant, but float32 does not stall it.
-    solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, x, args: field(x)),
-        diffrax.Tsit5(),
-        times[0],
-        times[-1],
-        None,
-        jnp.asarray(x0, float),
-        saveat=diffrax.SaveAt(ts=times),
-        stepsize_controller=diffrax.PIDController(rtol=1e-6, atol=1e-8),
-        max_steps=2**22,
-        throw=False,
-    )
-    return solution.ys
+    # Each interval has its own clock, since float32 cannot count a stiff plant's steps on a long
+    # one. An explicit method needs many steps there, but has no root finder to stall.
+    def advance(x: Array, dt: Array) -> tuple[Array, Array]:
+        term = diffrax.ODETerm(lambda t, x, args: field(x))
+        control = diffrax.PIDController(rtol=1e-6, atol=1e-8)
+        x = diffrax.diffeqsolve(
+            term, diffrax.Tsit5(), 0, dt, None, x, stepsize_controller=control, max_steps=2**20
+        ).ys[0]
+        return x, x
+
+    x0 = jnp.asarray(x0, float)
+    return jnp.vstack([x0, jax.lax.scan(advance, x0, jnp.asarray(times[1:] - times[:-1], float))[1]])
