@@ -144,7 +144,7 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
         basis, images = matmul(keep, basis), matmul(keep, images)
         r = residual(basis, images)
         # Residual over gap bounds a vector's error; rounding sets a floor under the residual.
-        tolerance = 3 * eps**0.5 * (values[:k] - values[k])
+        tolerance = 10 * eps**0.5 * (values[:k] - values[k])
         floor = 2 * eps * jnp.sqrt(values[0] * jnp.maximum(values[:k], eps * values[0]))
         converged = jnp.all(jnp.linalg.norm(r[:k], axis=1) <= tolerance + floor)
         return basis, images, r, converged, count + 1
