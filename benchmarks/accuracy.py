@@ -52,7 +52,7 @@ def real():
             velocity = np.gradient(mass @ np.arange(width) / mass.sum(axis=1), video.times)
             yield name, *compare(video, velocity[:, None])
     if path := real_video("cardiomyocyte_beating.avi"):
-        # It has no tracked state. The contraction is measured as the distance from the median frame.
+        # It has no tracked state, so contraction is the distance from the median frame.
         video = kk.read_video(path)
         rest = np.median(video.values, axis=0)
         contraction = np.array([np.abs(frame - rest).mean() for frame in video.values])

@@ -1,5 +1,7 @@
 """The same jobs with NumPy, SciPy and scikit-learn, written for speed."""
 
+import itertools
+
 import numpy as np
 import scipy.signal
 from sklearn.decomposition import PCA
@@ -22,7 +24,7 @@ def numpy_lift(y, poles, B, dt):
     v *= b
     z[1:] += v[:-1]
     carried = np.empty_like(a)
-    for before, row in zip(z[:-1], z[1:], strict=True):
+    for before, row in itertools.pairwise(z):
         row += np.multiply(a, before, out=carried)
     return z
 
@@ -42,11 +44,11 @@ def lfilter_lift(y, poles, dt):
     ]
 
 
-def sklearn_pca(z, k, solver):
+def sklearn_pca(z, k, solver, tol=0.0):
     """Standardise in place, then PCA."""
     z -= z.mean(axis=0)
     z *= np.sqrt((len(z) - 1) / np.einsum("ij,ij->j", z, z))
-    return PCA(k, svd_solver=solver, copy=False, random_state=0).fit_transform(z)
+    return PCA(k, svd_solver=solver, tol=tol, copy=False, random_state=0).fit_transform(z)
 
 
 def principal_scores(z, k, fitted):

@@ -23,6 +23,6 @@ with av.open(sys.argv[1]) as container:
     for row, picture in zip(frames, pictures, strict=True):
         row[:] = picture.ravel()
 
-from sklearn.decomposition import PCA  # noqa: E402
+from sklearn.decomposition import PCA
 
 PCA(int(sys.argv[2]), svd_solver="randomized", copy=False, random_state=0).fit_transform(frames)

@@ -1,6 +1,7 @@
 """The functions against their peers, in float32, through each way of calling them."""
 
 import functools
+import itertools
 import os
 
 import jax
@@ -68,14 +69,18 @@ def paper_size(frames):
         )
 
     def best(name, lift, solvers):
-        trials = []
-        for solver in solvers:
-            for threads in sorted({1, 2, os.cpu_count() // 2 or 1, os.cpu_count()}):
-                with threadpool_limits(threads), sklearn.config_context(assume_finite=True):
-                    job = lambda s=solver: peers.sklearn_pca(lift(y, poles, B, DT), 3, s)  # noqa: E731
-                    label = f"{name} and scikit-learn ({solver}, threads: {threads})"
-                    trials.append((label, 1e3 * steady(job), error(job()), ""))
-        return min((t for t in trials if t[2] < 0.01), key=lambda trial: trial[1])
+        """The fastest solver and thread count that is as accurate as kkljax promises to be."""
+
+        def job(solver):
+            return peers.sklearn_pca(lift(y, poles, B, DT), 3, *solver)
+
+        trials, cores = [], os.cpu_count()
+        for solver, threads in itertools.product(solvers, {1, cores // 2 or 1, cores}):
+            with threadpool_limits(threads), sklearn.config_context(assume_finite=True):
+                ms = 1e3 * steady(functools.partial(job, solver))
+                label = f"{name}, scikit-learn's {solver[0]} (tol {solver[1]}, threads {threads})"
+                trials.append((label, ms, error(job(solver)), ""))
+        return min((trial for trial in trials if trial[2] < 0.003), key=lambda trial: trial[1])
 
     inputs = jax.device_put((y, poles, B))
     draws = jnp.stack([poles * scale for scale in np.linspace(1, 1.2, 16, dtype=np.float32)])
@@ -92,8 +97,10 @@ def paper_size(frames):
             16,
         ),
         ("The projection alone", 1e3 * steady(lambda: product(inputs[0], inputs[2])), "", ""),
-        best("NumPy filter", peers.numpy_lift, ["arpack", "randomized"]),
-        best("lsim", peers.lsim_lift, ["arpack"]),
+        best(
+            "NumPy filter", peers.numpy_lift, [("arpack", 0), ("arpack", 0.01), ("randomized", 0)]
+        ),
+        best("lsim", peers.lsim_lift, [("arpack", 0)]),
     ]
     return [(name, ms, ms / rows[0][1], *rest) for name, ms, *rest in rows]
 

@@ -47,7 +47,7 @@ def orthonormal_rows(a: Float[Array, "k n"], first: int = 0) -> Float[Array, "k 
     LAPACK's QR would wake a second thread pool, which then competes with XLA's for the cores.
     """
     size = jnp.sqrt(nonzero(jnp.sum(a[first:] ** 2, axis=1, keepdims=True)))
-    nudge = jnp.finfo(a.dtype).eps / a.shape[1] ** 0.5 * generic(*a[first:].shape, a.dtype)
+    nudge = jnp.finfo(a.dtype).eps / a.shape[1] ** 0.5 * generic(len(size), a.shape[1], a.dtype)
 
     def add(done: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
         index, x = row

@@ -27,5 +27,5 @@ def simulate(
         ).ys[0]
         return x, x
 
-    x0 = jnp.asarray(x0, float)
-    return jnp.vstack([x0, jax.lax.scan(advance, x0, jnp.asarray(times[1:] - times[:-1], float))[1]])
+    x0, dt = jnp.asarray(x0, float), jnp.asarray(times[1:] - times[:-1], float)
+    return jnp.vstack([x0, jax.lax.scan(advance, x0, dt)[1]])

@@ -34,7 +34,7 @@ def test_writes_what_python_gives(video, tmp_path):
 
 
 def test_options(video, tmp_path, capsys):
-    options = "--roi 4,6,20,10 --start 1 --stop 7 --fps 1000 --components 2".split()
+    options = ["--roi=4,6,20,10", "--start=1", "--stop=7", "--fps=1000", "--components=2"]
     assert main(["observe", str(video), "--out", str(tmp_path), *options]) == 0
     assert "150 frames of 20 x 10" in capsys.readouterr().out
     table = np.loadtxt(tmp_path / "states.csv", delimiter=",", skiprows=1)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Complex, Float, Inexact, PRNGKeyArray
 
 from kkljax.linalg import matmul, nonzero, whitening
 from kkljax.observe import filters
+from kkljax.observe.scan import run_filters
 
 
 class Filters(eqx.Module):
@@ -25,7 +26,7 @@ class Filters(eqx.Module):
 
     def run(self, v: Inexact[Array, "T n"], dt: Array) -> Inexact[Array, "T m *n"]:
         """The states over a whole recording."""
-        return filters.run(jnp.where(filters.is_stable(self.poles, dt), self.grid, jnp.nan), v, dt)
+        return run_filters(jnp.where(filters.is_stable(self.poles, dt), self.grid, jnp.nan), v, dt)
 
     def features(self, z: Inexact[Array, "..."]) -> Float[Array, "*T n_z"]:
         """The real features of the states at one sample or many."""

@@ -3,16 +3,11 @@
 import math
 from typing import Literal, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact
 
 Hold = Literal["linear", "constant"]
-
-
-# Rounding in this many float32 additions stays below 1e-5, even if it is all of one sign.
-_SHORT = 512
 
 
 class FilterState(NamedTuple):
@@ -65,30 +60,6 @@ def step(
         return FilterState(state.base, change, v)
     z = state.base + change
     return FilterState(z, change - (z - state.base), v)
-
-
-def run(
-    poles: Inexact[Array, " n"],
-    v: Inexact[Array, "T n"],
-    dt: Float[Array, "*intervals"],
-    hold: Hold = "linear",
-    z0: Array | None = None,
-) -> Inexact[Array, "T n"]:
-    """The filters' states at every sample."""
-    even = hold_weights(poles, dt, hold) if dt.ndim == 0 else None
-
-    def advance(state: FilterState, sample: tuple) -> tuple[FilterState, Array]:
-        weights = even or hold_weights(poles, sample[1], hold)
-        state = step(state, sample[0], poles, weights, settle=len(v) > _SHORT)
-        return state, state.z
-
-    first = start(poles, v[0], z0)
-    if even and z0 is None:
-        # A step from rest to the same input changes nothing, and saves a copy of the output.
-        return jax.lax.scan(advance, first, (v, None))[1]
-    if even:
-        return jnp.concatenate([first.z[None], jax.lax.scan(advance, first, (v[1:], None))[1]])
-    return jax.lax.scan(advance, first, (v, jnp.pad(dt, (1, 0))))[1]
 
 
 def as_real(z: Inexact[Array, "*batch n"]) -> Float[Array, "*batch n_z"]:

@@ -1,7 +1,6 @@
 """Fit an observer to recordings, with whatever is not given taken from the data."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,7 +73,7 @@ def fit_with_states(
     brief = (
         poles is None and B is None and len(values) <= 5000 and not is_traced(frames, key, timeline)
     )
-    fit = _fit_briefly if brief else _fit
+    fit = _fit_briefly if brief else _fit_optimised
     observer, states, seen, used = fit(rows, frames, timeline, poles, B, key, k)
     observer = dataclasses.replace(observer, frame_shape=records[0].frame_shape)
     if not is_traced(observer.status):
@@ -115,7 +114,6 @@ def _most_components(records: list[Signal], wanted: Any, poles: Any, B: Any) -> 
     return k
 
 
-@functools.partial(jax.jit, static_argnames="k")
 def _fit(
     rows: Rows,
     frames: Compressed,
@@ -158,7 +156,7 @@ def _fit(
         projection = Projection(frames.projection.origin, filters.as_precision(B, real))
         lighting, v, seen = None, projection(rows), frames.scores[:, :-1]
 
-    z = bank.run(v, timeline.dt)
+    z = bank.run(v, jnp.asarray(timeline.dt))
     bank = tilted(bank, z, used) if default else bank
     features = bank.features(z)
     # The default bank is narrow enough for a full SVD.
@@ -178,8 +176,10 @@ def _fit(
     return observer, reduction(features), seen, used
 
 
+_fit_optimised = jax.jit(_fit, static_argnames="k")
+
 # The default fit to a few thousand frames runs in milliseconds and compiles in seconds, half of
 # them spent optimising. JAX allows this option only outside any other transformation.
 _fit_briefly = jax.jit(
-    _fit.__wrapped__, static_argnames="k", compiler_options={"xla_backend_optimization_level": 0}
+    _fit, static_argnames="k", compiler_options={"xla_backend_optimization_level": 0}
 )

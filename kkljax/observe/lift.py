@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from kkljax.arrays import as_array, float_type, require_finite
-from kkljax.linalg import matmul
 from kkljax.observe import filters
 from kkljax.observe.banks import as_gains, as_poles
+from kkljax.observe.scan import run_filters
 from kkljax.signal import Signal
 
 
@@ -66,9 +66,9 @@ def _lift(
     real = float_type(y, poles, B)
     poles = filters.as_precision(poles, real)
     poles = jnp.where(filters.is_stable(poles, dt), poles, jnp.nan)
-    v = matmul(y.astype(real), filters.as_precision(B, real).T)
     if z0 is not None:
         z0 = z0.astype(real)
         z0 = jax.lax.complex(*jnp.split(z0, 2)) if jnp.iscomplexobj(poles) else z0
         z0 = z0 + 0 * poles  # a bad draw's NaN reaches the first row too
-    return filters.as_real(filters.run(poles, v, dt.astype(real), hold, z0))
+    B = filters.as_precision(B, real)
+    return filters.as_real(run_filters(poles, y.astype(real), dt.astype(real), hold, z0, B))

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Complex, Float
 
 from kkljax.linalg import matmul, nonzero, whitening
-from kkljax.observe import filters
 from kkljax.observe.compress import Compressed, Projection
 from kkljax.observe.records import Timeline
+from kkljax.observe.scan import run_filters
 
 _FEWEST_PIXELS = 16
 
@@ -35,7 +35,7 @@ class Lighting(eqx.Module):
 
     def run(self, scores: Float[Array, "T r+1"], dt: Array) -> Float[Array, "T n"]:
         """The corrected scores of a whole recording."""
-        return self(scores, filters.run(self.pole, scores[:, -1:], dt))
+        return self(scores, run_filters(self.pole, scores[:, -1:], dt))
 
 
 def is_picture(mean: Float[Array, " p"]) -> Bool[Array, ""]:
@@ -61,15 +61,16 @@ def fit_lighting(
     lighting = Lighting(rate[None] / 2 * _LOW_PASS, per_sum, matmul(basis, mean)[:-1], eye)
     if len(mean) < _FEWEST_PIXELS:
         return lighting, frames.scores[:, :-1]
-    scores = lighting.run(frames.scores, timeline.dt)
+    dt = jnp.asarray(timeline.dt)
+    scores = lighting.run(frames.scores, dt)
     pole = slowest[None] / 3 * _LOW_PASS
-    fast = scores - _trend(pole, filters.run(pole, scores, timeline.dt))
+    fast = scores - _trend(pole, run_filters(pole, scores, dt))
     mix = jnp.where(picture, _shrink_drift(*jax.lax.stop_gradient((scores, fast)), used), eye)
     return dataclasses.replace(lighting, mix=mix), matmul(scores, mix.T)
 
 
 def _plant_sets_brightness(frames: Compressed, timeline: Timeline, rate: Array) -> Bool[Array, ""]:
-    """Whether brightness is much of the signal and hardly drifts. Dividing would only distort it."""
+    """Whether brightness is much of the signal and hardly drifts, so is better left alone."""
     total = frames.scores[:, -1] / len(frames.projection.origin) ** 0.5
     power = jnp.abs(jnp.fft.rfft(total)[1:]) ** 2
     slow = jnp.sum(power, where=timeline.frequencies < rate / 3)

@@ -68,7 +68,7 @@ def _has_memory(x: Float[Array, "T c"]) -> Bool[Array, " c"]:
 
 
 def _has_rhythm(x: Float[Array, "T c"], counts: Bool[Array, "T//2 1"]) -> Bool[Array, ""]:
-    """Whether one frequency that `counts` holds a fifth of the power, and key frames are not why."""
+    """Whether one frequency that `counts` holds a fifth of the power, not due to key frames."""
     power = jnp.sum(jnp.abs(jnp.fft.rfft(x, axis=0)[1:]) ** 2, axis=1, keepdims=True)
     lines = power * counts
     steps = jnp.sum(jnp.diff(x, axis=0) ** 2, axis=1)

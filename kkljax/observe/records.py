@@ -30,7 +30,7 @@ class Timeline(eqx.Module):
     @property
     def frequencies(self) -> Float[Array, " T//2"]:
         """Those of a real FFT over all samples, without zero, in radians a second."""
-        return 2 * np.pi / len(self.age) / self.interval * jnp.arange(1, len(self.age) // 2 + 1)
+        return jnp.arange(1, len(self.age) // 2 + 1) * (2 * np.pi / len(self.age) / self.interval)
 
     def centred(self, x: Float[Array, "T c"]) -> Float[Array, "T c"]:
         """`x` less its mean over each recording."""

@@ -41,7 +41,7 @@ def open_container(path: Path, start: float, stop: float, fps: float | None) -> 
     def frames() -> Iterator[tuple[float, Picture]]:
         converter, clock, time = VideoReformatter(), iter(times[shown]), 0.0
         try:
-            for frame in _decode(path, first, last):
+            for frame in _decode(path, int(first), int(last)):
                 if counted or frame.pts is None:
                     time = next(clock, time)
                 else:

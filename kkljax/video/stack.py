@@ -14,7 +14,7 @@ def open_stack(path: Path, start: float, stop: float, fps: float | None) -> Clip
     try:
         with tifffile.TiffFile(path) as file:
             # A page names where the next one lies; in a whole file the last names none.
-            file.filehandle.seek(file.pages.next_page_offset)
+            file.filehandle.seek(file.pages.next_page_offset or 0)
             if file.filehandle.read(file.tiff.offsetsize) != bytes(file.tiff.offsetsize):
                 raise ValueError("its list of pages ends early")
             page, count = file.pages.first, len(file.pages)

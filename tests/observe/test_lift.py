@@ -56,6 +56,19 @@ def test_uneven_times_agree_with_lsim_on_a_finer_grid(dtype, rng, hold):
     )
 
 
+@pytest.mark.parametrize(("n_samples", "p", "poles"), [(10_000, 1, REAL), (10_007, 3, COMPLEX)])
+@pytest.mark.parametrize("hold", ["linear", "constant"])
+@pytest.mark.parametrize("even", [True, False])
+def test_long_signals(dtype, rng, n_samples, p, poles, hold, even):
+    y, B = rng.normal(size=(n_samples, p)), rng.normal(size=(7, p))
+    z0 = rng.normal(size=len(real_form(poles, B)[0])) if even else None
+    z = kk.lift(y, poles, B, 0.002 if even else np.full(n_samples - 1, 0.002), hold=hold, z0=z0)
+    truth = lsim(y, poles, B, 0.002, hold, z0)
+    assert np.all(
+        np.linalg.norm(z - truth, axis=0) <= TOLERANCE[dtype] * np.linalg.norm(truth, axis=0)
+    )
+
+
 @pytest.mark.parametrize("n_samples", [400, 100_000])
 def test_a_slow_pole_on_an_offset(n_samples):
     t = np.arange(n_samples) * 1e-3
