@@ -67,7 +67,7 @@ def orthonormal_filters(poles: Complex[Array, " m"]) -> Filters:
     cross = (same - conjugate).imag
     gramian = jnp.block([[(conjugate + same).real, cross], [cross.T, (conjugate - same).real]])
     scale = jnp.tile(jnp.sqrt(-poles.real), 2)
-    return Filters(poles, whitening(gramian * scale * scale[:, None], 1e-2) * scale)
+    return Filters(poles, whitening(gramian * scale * scale[:, None], 0.05) * scale)
 
 
 def tilted(bank: Filters, z: Complex[Array, "T m n"], used: Bool[Array, " T"]) -> Filters:
@@ -82,5 +82,5 @@ def tilted(bank: Filters, z: Complex[Array, "T m n"], used: Bool[Array, " T"]) -
     gram = matmul(features.T, features)
     variance, turn = jnp.linalg.eigh(gram / nonzero(jnp.trace(gram)))
     return Filters(
-        bank.poles, matmul(matmul(turn * (variance + 1e-3) ** -0.125, turn.T), bank.blend)
+        bank.poles, matmul(matmul(turn * (variance + 1e-4) ** -0.125, turn.T), bank.blend)
     )

@@ -130,7 +130,7 @@ def _fit(
     motion = measure_motion(rows, frames, timeline)
     # Harmonics raise the median above the fundamental, and chaos has power far below it.
     # A bank slower than the last term would spend over a third of a recording on its burn-in.
-    rate = jnp.stack([motion.slowest, motion.median / 3, 30 / timeline.duration]).max()
+    rate = jnp.stack([motion.slowest, motion.median / 6, 30 / timeline.duration]).max()
 
     default = poles is None and B is None
     if poles is None:
