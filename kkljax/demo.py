@@ -58,7 +58,7 @@ def _draw(x: np.ndarray, y: Signal, states: np.ndarray) -> Figure:
         space: Any = figure.add_subplot(grid[0, column], projection="3d", title=title)
         space.plot(*path.T, ".-", markersize=2, linewidth=0.5)
         space.set(xlabel=labels[0], ylabel=labels[1], zlabel=labels[2])
-        space.set_box_aspect(None, zoom=0.88)
+        space.set_box_aspect(None, zoom=0.82)
         space.locator_params(nbins=4)
     axes = figure.add_subplot(grid[1, 0], title="True bromide", xlabel="time (s)", ylabel="$x_2$")
     axes.plot(y.times, x[:, 1], linewidth=1)

@@ -1,0 +1,33 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from helpers import encode, swinging_spot
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(autouse=True)
+def beside_a_video(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("demo").mkdir()
+    encode(Path("demo/oregonator.mp4"), swinging_spot(200)[0], "libx264", "yuv420p")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/observing.md"])
+def test_the_code_on_a_page_runs(page):
+    names = {}
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)), names)
+    assert len(names["states"]) == 200
+
+
+def test_the_example_runs(monkeypatch):
+    monkeypatch.setattr("sys.argv", ["portrait.py", "demo/oregonator.mp4", "a.png"])
+    runpy.run_path(str(ROOT / "examples/portrait.py"))
+    assert Path("a.png").stat().st_size > 10_000
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r".*pytest\n", (ROOT / "README.md").read_text())
+    assert command in (ROOT / ".ci/run").read_text()
