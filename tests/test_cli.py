@@ -74,6 +74,7 @@ def test_demo(tmp_path, capsys):
     assert main(["demo", "--out", str(tmp_path)]) == 0
     summary = capsys.readouterr().out
     assert "simulated" in summary
-    assert min(map(float, re.findall(r"\d\.\d{3}", summary))) > 0.9
+    x1, x2, x3 = map(float, re.findall(r"-?\d\.\d{3}", summary))
+    assert x1 > 0.75 and x2 > 0.95 and x3 > 0.95  # x1 is a spike, which compression blurs
     assert len(kk.read_video(tmp_path / "oregonator.mp4")) == 1500
     assert imread(tmp_path / "oregonator.png").std() > 0.02
