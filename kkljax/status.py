@@ -29,7 +29,8 @@ _MESSAGES = {
     Status.CONSTANT: "every column is constant, so there are no components. Pass data that vary",
     Status.STILL: (
         "the scene is still: no motion stands out from noise and slow changes of lighting. "
-        "Crop to the moving part (roi), record more frames, or raise the frame rate"
+        "Crop to the moving part (roi), record more frames and cycles, or raise the frame rate. "
+        "Put the channels of other signals in like units"
     ),
     Status.TOO_SHORT: (
         "too few frames remain after the burn-in. Record for longer, use faster poles, "

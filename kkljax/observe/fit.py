@@ -15,11 +15,12 @@ from kkljax.observe import banks, filters
 from kkljax.observe.compress import Compressed, Projection, Rows, compress, shifted
 from kkljax.observe.features import Filters, orthonormal_filters, spread_poles, tilted
 from kkljax.observe.lighting import fit_lighting
-from kkljax.observe.motion import measure_motion
 from kkljax.observe.observer import Observer
 from kkljax.observe.order import MOST_COMPONENTS, choose_order
 from kkljax.observe.pca import principal_components
 from kkljax.observe.records import Timeline, as_records, join
+from kkljax.observe.spectrum import measure_pace, measure_spectrum
+from kkljax.observe.stillness import is_still
 from kkljax.signal import Signal
 from kkljax.status import Status, check, first_failure, nan_unless
 
@@ -127,24 +128,23 @@ def _fit(
     real = frames.scores.dtype
     timeline = jax.tree.map(lambda x: x.astype(real) if x.dtype.kind == "f" else x, timeline)
     r = frames.scores.shape[1] - 1
-    motion = measure_motion(rows, frames, timeline)
-    # Harmonics raise the median above the fundamental, and chaos has power far below it.
-    # A bank slower than the last term would spend over a third of a recording on its burn-in.
-    rate = jnp.stack([motion.slowest, motion.median / 6, 30 / timeline.duration]).max()
+    spectrum = measure_spectrum(jax.lax.stop_gradient(frames), timeline)
+    pace = measure_pace(spectrum, timeline)
+    rate = pace.fundamental
 
     default = poles is None and B is None
     if poles is None:
-        poles = spread_poles(max(_N_POLES, -(-k // r)) if B is None else len(B), rate, key)
+        poles = spread_poles(max(_N_POLES, -(-k // r)) if B is None else len(B), pace.poles, key)
         burn_in = 10 / rate
     else:
-        burn_in = jnp.minimum(4 / jnp.min(-poles.real), timeline.duration / 2).astype(real)
+        burn_in = (4 / jnp.min(-poles.real)).astype(real)
     poles = filters.as_precision(poles, real)
     bank = orthonormal_filters(poles) if default else Filters(poles, None)
-    used = timeline.age >= burn_in
+    used = timeline.age >= jnp.minimum(burn_in, timeline.duration / 2)
 
     if B is None:
         projection = frames.projection
-        lighting, seen = fit_lighting(frames, timeline, used, rate, motion.slowest)
+        lighting, seen = fit_lighting(frames, timeline, used, rate, pace.slowest)
         v = seen
         if not default:
             # A Gaussian B is the same in any orthonormal basis, so it can act on the scores.
@@ -164,7 +164,7 @@ def _fit(
     status = first_failure(
         {
             Status.NOT_FINITE: found.status == Status.NOT_FINITE,
-            Status.STILL: motion.still | (found.status == Status.CONSTANT),
+            Status.STILL: is_still(rows, frames, spectrum) | (found.status == Status.CONSTANT),
             Status.TOO_SHORT: used.sum() <= k,
         }
     )

@@ -5,6 +5,7 @@ import dataclasses
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
 from kkljax.linalg import matmul, nonzero, whitening
@@ -63,8 +64,17 @@ def fit_lighting(
         return lighting, frames.scores[:, :-1]
     dt = jnp.asarray(timeline.dt)
     scores = lighting.run(frames.scores, dt)
-    pole = slowest[None] / 3 * _LOW_PASS
-    fast = scores - _trend(pole, run_filters(pole, scores, dt))
+    # Overall light drifts if it is slower than the plant. Anything else may be a slow part of the
+    # plant, unless the recording holds too few of its cycles to tell.
+    directions = light_directions(frames.projection)
+    corners = jnp.minimum(
+        slowest / 3, np.repeat(np.float32([np.inf, 6 * np.pi]), [2, len(eye)]) / timeline.duration
+    )
+    both = jnp.concatenate([matmul(scores, directions.T), scores], axis=1)
+    light, slow = jnp.split(
+        _trend(corners * _LOW_PASS, run_filters(corners * _LOW_PASS, both, dt)), [2], axis=1
+    )
+    fast = scores - slow - matmul(light - matmul(slow, directions.T), directions)
     mix = jnp.where(picture, _shrink_drift(*jax.lax.stop_gradient((scores, fast)), used), eye)
     return dataclasses.replace(lighting, mix=mix), matmul(scores, mix.T)
 
@@ -97,6 +107,6 @@ def _shrink_drift(
     return eye - size[:, None] * matmul(matmul(whole, drifts.T) * cut, drifts) / size
 
 
-def _trend(pole: Complex[Array, " 1"], z: Array) -> Array:
+def _trend(pole: Complex[Array, " c"], z: Array) -> Array:
     """The output of a second-order low-pass that follows a ramp without lag."""
     return -(pole**2 * z).imag / pole.imag

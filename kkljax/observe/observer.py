@@ -32,7 +32,7 @@ class Observer(eqx.Module):
 
     Attributes:
         burn_in: seconds from the first frame until the states no longer depend on the start.
-        rate: the slowest motion that the default poles follow, in radians a second.
+        rate: the fundamental frequency of the fitted motion, in radians a second.
         status: nonzero if a fit under jit or vmap failed; `check` says why.
     """
 

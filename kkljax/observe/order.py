@@ -18,17 +18,19 @@ def choose_order(
 ) -> int:
     """The fewest leading states that predict later frames 99.7% as well as any number does.
 
-    The frames lie 0, 1 and 2 radians of the motion ahead. The first 70% of them fit a linear
+    The frames lie 0, 1, 2 and 16 radians of the motion ahead. The first 70% of them fit a linear
     readout and the rest judge it.
     """
-    lead, record = max(1, round(1 / (rate * float(timeline.interval)))), np.asarray(timeline.record)
-    now = np.flatnonzero(used[: -2 * lead] & (record[: -2 * lead] == record[2 * lead :]))
+    ahead = np.minimum(np.array([0, 1, 2, 16]) / rate, float(timeline.duration) / 8)
+    leads = np.ceil(ahead / float(timeline.interval)).astype(int)
+    record, far = np.asarray(timeline.record), leads[-1]
+    now = np.flatnonzero(used[:-far] & (record[:-far] == record[far:]))
     now = now[:: len(now) // 20_000 + 1]
     split, most = int(0.7 * len(now)), states.shape[1]
     if split < 2 * _FEWEST_COMPONENTS:
         return min(_FEWEST_COMPONENTS, most)
     x = states[now].astype(float)
-    y = np.hstack([frames[now + ahead * lead] for ahead in range(3)]).astype(float)
+    y = np.hstack([frames[now + lead] for lead in leads]).astype(float)
     x, y = x - x[:split].mean(axis=0), y - y[:split].mean(axis=0)
     variance, worth = np.mean(y[split:] ** 2, axis=0), []
     for k in range(1, most + 1):

@@ -1,5 +1,6 @@
 """Principal components of standardised filter states."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -34,6 +35,7 @@ class Reduction(eqx.Module):
             the two components are valid but their order and mix are not reproducible.
         components: unit vectors, each with its entry of largest size positive.
         mean, scale: what standardises each column. A constant column has infinite scale.
+        remainder: the part of a float64 mean that float32 could not hold.
         status: nonzero if the fit failed; `check` says why.
     """
 
@@ -42,6 +44,7 @@ class Reduction(eqx.Module):
     separated: Bool[Array, " k"]
     components: Float[Array, "k n_z"]
     mean: Float[Array, " n_z"]
+    remainder: Float[Array, " n_z"]
     scale: Float[Array, " n_z"]
     status: Int[Array, ""]
 
@@ -53,7 +56,9 @@ class Reduction(eqx.Module):
                 "Lift with the same bank as in the fit, and apply a batch of fits with vmap."
             )
         require_finite(z, "z")
-        return matmul((z - self.mean) / self.scale, self.components.T)
+        on_host = loses_digits(z) and not is_traced(self.mean)
+        z = z - (np.asarray(self.mean) if on_host else self.mean)
+        return matmul((z - self.remainder) / self.scale, self.components.T)
 
     def leading(self, k: int) -> "Reduction":
         """The same PCA with only its first `k` components."""
@@ -61,7 +66,9 @@ class Reduction(eqx.Module):
         rows = self.variance_ratio, self.separated, self.components
         kept = [np.asarray(self.scores)[:, :k], *(np.asarray(x)[:k] for x in rows)]
         scores, ratio, separated, components = jax.device_put(kept)
-        return Reduction(scores, ratio, separated, components, self.mean, self.scale, self.status)
+        return Reduction(
+            scores, ratio, separated, components, self.mean, self.remainder, self.scale, self.status
+        )
 
 
 def pca_reduce(z: Any, n_components: int) -> Reduction:
@@ -81,9 +88,9 @@ def pca_reduce(z: Any, n_components: int) -> Reduction:
             f"n_components={k} is more than the data hold: {len(z)} rows of {z.shape[1]} states "
             f"have at most {min(len(z) - 1, z.shape[1])} components. Ask for fewer."
         )
-    origin = np.asarray(z[0], float) if loses_digits(z) else None
+    origin = np.asarray(z[0], np.float32) if loses_digits(z) else None
     with np.errstate(invalid="ignore"):
-        result = _pca_reduce(z if origin is None else z - origin, k, origin)
+        result = _pca_reduce(z if origin is None else z - origin.astype(float), k, origin)
     if not is_traced(result.status) and result.status.item():
         require_finite(z, "z")
         check(result)
@@ -94,7 +101,10 @@ def pca_reduce(z: Any, n_components: int) -> Reduction:
 def _pca_reduce(z: Array, k: int, origin: Array | None) -> Reduction:
     z = z.astype(float_type(z))
     result = principal_components(z, k)
-    return result if origin is None else eqx.tree_at(lambda r: r.mean, result, result.mean + origin)
+    if origin is None:
+        return result
+    mean = origin + result.mean
+    return dataclasses.replace(result, mean=mean, remainder=result.mean - (mean - origin))
 
 
 def principal_components(
@@ -135,5 +145,12 @@ def principal_components(
         status == 0, ((sign * found.images).T, ratio, sign * found.vectors)
     )
     return Reduction(
-        scores, ratio, separated, components, mean, jnp.where(varies, scale, jnp.inf), status
+        scores,
+        ratio,
+        separated,
+        components,
+        mean,
+        0 * mean,
+        jnp.where(varies, scale, jnp.inf),
+        status,
     )

@@ -34,8 +34,8 @@ def open_container(path: Path, start: float, stop: float, fps: float | None) -> 
             "before that by giving an earlier time as stop."
         )
     wanted = np.flatnonzero(within(times, start, stop))
-    # Decoding must begin at a key frame, and needs every packet up to the last one wanted.
-    first = 0 if counted else max(np.flatnonzero(keys & (times <= start)), default=0)
+    # Decoding begins a key frame early, since with intra refresh one is not yet a whole picture.
+    first = 0 if counted else min(np.flatnonzero(keys & (times <= start))[-2:], default=0)
     last = wanted[-1] + _REORDERED * counted if wanted.size else -1
 
     def frames() -> Iterator[tuple[float, Picture]]:
@@ -107,7 +107,7 @@ def _survey(
     declared = (container.duration or 0) / av.time_base
     if container.format.name == "avi":  # FFmpeg shortens its duration to suit a cut
         declared = float(stream.frames * stream.time_base)
-    short = not rate and len(times) > 1 and declared - end > slack + 0.05
+    short = not rate and len(times) > 1 and declared - end > slack + min(0.05, declared / 20)
     return times, keys.astype(bool), shown.astype(bool), not (broken or short)
 
 

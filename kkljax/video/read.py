@@ -86,7 +86,7 @@ def _open(path: Path, start: float, stop: float, fps: float | None) -> Clip:
         raise FileNotFoundError(f"{path} does not exist. Check the path of the video.")
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Pass a video file or a TIFF stack.")
-    if path.suffix.lower() in (".tif", ".tiff"):
+    if path.suffix.lower() in (".tif", ".tiff", ".btf"):
         from kkljax.video.stack import open_stack
 
         return open_stack(path, start, stop, fps)

@@ -57,6 +57,7 @@ def test_constant_columns_and_large_offsets(rng):
     z = spectrum(rng, (100, 40), [1, 0.5], 0.01)
     padded = kk.pca_reduce(np.c_[z + 1e6, np.full(100, 0.1)], 2)
     assert relative_error(padded.scores, np.asarray(kk.pca_reduce(z, 2).scores)) < 1e-4
+    assert relative_error(padded(np.c_[z + 1e6, np.zeros(100)]), np.asarray(padded.scores)) < 1e-4
 
 
 @pytest.mark.parametrize("shape", [(12, 5), (60, 50)])

@@ -104,7 +104,7 @@ def test_a_bare_stream_needs_fps(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, {"imagej": True}, {"imagej": True, "truncate": True}, {"bigtiff": True}]
+    "settings", [{}, {"imagej": True}, {"imagej": True, "truncate": True}, {"compression": "lzw"}]
 )
 def test_tiff_stack(tmp_path, rng, settings):
     frames = rng.integers(0, 2**16, (9, 6, 8), np.uint16)

@@ -1,0 +1,76 @@
+"""Whether a scene shows anything but noise and lighting."""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from kkljax.linalg import matmul, nonzero
+from kkljax.observe.compress import N_PATTERNS, Compressed, Rows
+from kkljax.observe.lighting import is_picture
+from kkljax.observe.spectrum import N_LIGHT, Spectrum
+
+
+def is_still(rows: Rows, frames: Compressed, spectrum: Spectrum) -> Bool[Array, ""]:
+    """Whether nothing moves in `rows`, given their compressed `frames` and their spectrum."""
+    variance = spectrum.plain.sum(axis=0)
+    patterns = variance[N_LIGHT:]
+    moves = _has_memory(spectrum.channels)
+    if len(rows.values) < 64 and len(patterns) >= 15:
+        # A short clip may not prove a memory, but noise gives all patterns similar variance.
+        moves |= variance > 30 * jnp.median(patterns)
+    # Taking the light out of a pattern leaves a trace of it, far below the noise.
+    trace = variance <= jnp.maximum(0.05 * jnp.sort(patterns)[:3].max(), 1e-6 * variance.max())
+    trace &= is_picture(frames.projection.origin)
+    moves &= ~trace & ~((np.arange(len(variance)) < N_LIGHT) & _drifts(spectrum))
+    if rows.values.dtype.kind not in "iu" or len(patterns) < N_PATTERNS:
+        return ~moves.any()
+    # A codec gives noise a memory too: a faint one, in most patterns alike.
+    alike = (jnp.mean(moves | trace) > 0.5) | (patterns.max() < 2 * jnp.median(patterns))
+    return ~moves.any() | (alike & _is_faint(rows, frames) & ~_flows(spectrum))
+
+
+def _has_memory(x: Float[Array, "T c"]) -> Bool[Array, " c"]:
+    """Whether a channel's past predicts it, by far more than chance lets white noise."""
+    order = min(8, max(2, len(x) // 10))
+    n = len(x) - order
+    lagged = jnp.stack([x[lag : lag + n].T for lag in range(order + 1)], axis=1)
+    gram = matmul(lagged, lagged.mT)
+    gram = gram / nonzero(gram[:, -1:, -1:]) + 1e-5 * jnp.eye(order + 1, dtype=x.dtype)
+    unexplained = jnp.linalg.cholesky(gram)[:, -1, -1] ** 2
+    # The likelihood ratio of an autoregression, which is chi-squared for white noise. The
+    # threshold is near its 1e-8 quantile.
+    return -(n - order) * jnp.log(unexplained) > 32 + 2.7 * order
+
+
+def _drifts(spectrum: Spectrum) -> Bool[Array, " c"]:
+    """Whether a channel is mostly slow, with no more fast power than a step or a random walk."""
+    cycles = np.arange(1, len(spectrum.plain) + 1, dtype=np.float32)[:, None]
+    total = spectrum.windowed.sum(axis=0)
+    slow = spectrum.windowed[:2].sum(axis=0) > 0.4 * total
+    return slow & (jnp.max(spectrum.excess * cycles**2, axis=0) < 10 * total)
+
+
+def _flows(spectrum: Spectrum) -> Bool[Array, ""]:
+    """Whether the leading patterns change smoothly or in a rhythm, and not by key frames."""
+    leading = spectrum.channels[:, : N_LIGHT + 4]
+    steps = jnp.sum(jnp.diff(leading, axis=0) ** 2, axis=1)
+    jumps = jnp.mean(steps**2) > 8 * jnp.mean(steps) ** 2
+    smooth = steps.sum() < 0.3 * jnp.sum(leading**2)
+    power = spectrum.plain.sum(axis=1)
+    rhythm = jnp.max(power[3:-2] + power[4:-1] + power[5:]) > 0.2 * power.sum()
+    return (smooth | rhythm) & ~jumps
+
+
+def _is_faint(rows: Rows, frames: Compressed) -> Bool[Array, ""]:
+    """Whether a picture changes by no more than a codec or the sensor would make it."""
+    (n_frames, p), mean = rows.values.shape, frames.projection.origin
+    spread = frames.scores[:, :-1].std(axis=0)
+    noise = spread.min() / (1 + (p / n_frames) ** 0.5)  # by Marchenko and Pastur's law
+    # One grey level, had the picture 8 bits.
+    level = 1 if rows.values.dtype.itemsize == 1 else jnp.maximum(1, mean.mean() / 128)
+    # A broad change shows where the leading patterns are strong, and a small object in every frame.
+    broad = jnp.max(jnp.sqrt(jnp.sum(frames.projection.basis[:4] ** 4, axis=1)) * spread[:4])
+    origin = mean if rows.removed is None else mean - rows.removed
+    local = jnp.abs(rows.values[:: n_frames // 8] - origin).max(axis=1).min()
+    faint = (broad < jnp.maximum(6 * level, noise)) & (local < jnp.maximum(40 * level, 7 * noise))
+    return is_picture(mean) & faint
