@@ -18,10 +18,10 @@ def choose_order(
 ) -> int:
     """The fewest leading states that predict later frames 99.7% as well as any number does.
 
-    The frames lie 0, 1, 2 and 16 radians of the motion ahead. The first 70% of them fit a linear
+    The frames lie 0.1, 1, 2 and 16 radians of the motion ahead. The first 70% of them fit a linear
     readout and the rest judge it.
     """
-    ahead = np.minimum(np.array([0, 1, 2, 16]) / rate, float(timeline.duration) / 8)
+    ahead = np.minimum(np.array([0.1, 1, 2, 16]) / rate, float(timeline.duration) / 8)
     leads = np.ceil(ahead / float(timeline.interval)).astype(int)
     record, far = np.asarray(timeline.record), leads[-1]
     now = np.flatnonzero(used[:-far] & (record[:-far] == record[far:]))

@@ -68,5 +68,5 @@ def measure_pace(spectrum: Spectrum, timeline: Timeline) -> Pace:
     correlation = correlation / nonzero(correlation[0])
     returned = jnp.arange(len(power)) >= jnp.argmax(correlation < 0.1)
     repeats = jnp.clip((jnp.max(correlation * returned) - 0.2) / 0.3, 0, 1)
-    brisk = jnp.maximum(jnp.minimum(2 * median, 1 / timeline.interval), fundamental)
+    brisk = jnp.maximum(jnp.minimum(4 * median, 1 / timeline.interval), fundamental)
     return Pace(slowest, fundamental, fundamental**repeats * brisk ** (1 - repeats))

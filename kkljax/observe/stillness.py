@@ -19,8 +19,10 @@ def is_still(rows: Rows, frames: Compressed, spectrum: Spectrum) -> Bool[Array, 
         # A short clip may not prove a memory, but noise gives all patterns similar variance.
         moves |= variance > 30 * jnp.median(patterns)
     # Taking the light out of a pattern leaves a trace of it, far below the noise.
-    trace = variance <= jnp.maximum(0.05 * jnp.sort(patterns)[:3].max(), 1e-6 * variance.max())
-    trace &= is_picture(frames.projection.origin)
+    trace = jnp.maximum(0.05 * jnp.sort(patterns)[:3].max(), 1e-6 * variance.max())
+    trace = variance <= jnp.where(
+        is_picture(frames.projection.origin), trace, 1e-14 * variance.max()
+    )
     moves &= ~trace & ~((np.arange(len(variance)) < N_LIGHT) & _drifts(spectrum))
     if rows.values.dtype.kind not in "iu" or len(patterns) < N_PATTERNS:
         return ~moves.any()
@@ -51,14 +53,19 @@ def _drifts(spectrum: Spectrum) -> Bool[Array, " c"]:
 
 
 def _flows(spectrum: Spectrum) -> Bool[Array, ""]:
-    """Whether the leading patterns change smoothly or in a rhythm, and not by key frames."""
-    leading = spectrum.channels[:, : N_LIGHT + 4]
+    """Whether the scene goes to and fro, smoothly or in a rhythm.
+
+    A codec's noise jumps at key frames, or wanders in many patterns that hardly turn back.
+    """
+    leading, variance = spectrum.channels[:, : N_LIGHT + 4], spectrum.plain.sum(axis=0)
     steps = jnp.sum(jnp.diff(leading, axis=0) ** 2, axis=1)
     jumps = jnp.mean(steps**2) > 8 * jnp.mean(steps) ** 2
     smooth = steps.sum() < 0.3 * jnp.sum(leading**2)
-    power = spectrum.plain.sum(axis=1)
-    rhythm = jnp.max(power[3:-2] + power[4:-1] + power[5:]) > 0.2 * power.sum()
-    return (smooth | rhythm) & ~jumps
+    turning = spectrum.plain[3:]  # four cycles or more
+    stands_out = turning.sum(axis=0) > jnp.maximum(0.5 * variance.max(), 10 * jnp.median(variance))
+    lines = turning.sum(axis=1)
+    rhythm = jnp.max(lines[:-2] + lines[1:-1] + lines[2:]) > 0.2 * variance.sum()
+    return ((smooth & stands_out.any()) | rhythm) & ~jumps
 
 
 def _is_faint(rows: Rows, frames: Compressed) -> Bool[Array, ""]:

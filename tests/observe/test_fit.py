@@ -93,6 +93,30 @@ def test_an_oscillation_of_grey_level_survives(rng, drift):
     assert quality(kk.Signal(level + rng.normal(0, 2, (400, 100)), 0.04), 3) > 0.95
 
 
+def test_a_slow_weak_part_of_the_plant_is_not_lighting(rng):
+    phases = np.arange(400)[:, None] * 2 * np.pi / [60, 6]
+    x = np.linspace(0, 1, 300)
+    spots = [
+        np.exp(-(((x - c - 0.03 * np.sin(p[:, None])) / 0.05) ** 2))
+        for c, p in zip((0.25, 0.75), phases.T, strict=True)
+    ]
+    y = kk.Signal(100 + 12 * spots[0] + 80 * spots[1] + rng.normal(0, 0.5, (400, 300)), 0.04)
+    assert quality(y, 16, np.sin(phases)) > 0.98
+
+
+def test_motion_that_never_repeats(rng):
+    x = np.convolve(rng.normal(size=3039), np.hanning(40), "valid")
+    spot = np.exp(-((np.linspace(-4, 4, 100) - x[:, None] / x.std()) ** 2))
+    y = kk.Signal(100 + 80 * spot + rng.normal(size=spot.shape), 0.04)
+    observer = kk.fit_observer(y[:2100], 16)
+    position, velocity = held_out_r2(observer(y), np.c_[x, np.gradient(x)], 500)
+    assert position > 0.97 and velocity > 0.7
+
+
+def test_slow_given_poles_report_their_whole_burn_in():
+    assert kk.fit_observer(Y, 2, poles=[-0.1, -1, -10]).burn_in == pytest.approx(40)
+
+
 def test_whole_frames_of_millions_of_values(rng):
     frames, truth = swinging_spot(100, (12, 16), noise=0)
     y = kk.Signal(frames.repeat(51, axis=1).repeat(51, axis=2), 0.04)

@@ -22,7 +22,9 @@ def test_noise_is_still(shape):
 
 
 @pytest.mark.parametrize("noise", [0, 3])
-@pytest.mark.parametrize("light", [SCENE, SCENE * (1 - TIME / 700), SCENE + TIME / 10])
+@pytest.mark.parametrize(
+    "light", [SCENE, SCENE * (1 - TIME / 700), SCENE + TIME / 10, SCENE * (1 + (TIME > 80) / 5)]
+)
 def test_a_scene_is_still_whatever_its_lighting(rng, light, noise):
     with pytest.raises(ValueError, match="still"):
         kk.fit_observer(kk.Signal(light + rng.normal(0, noise, (200, 48, 64, 3)), 0.04))
@@ -46,6 +48,20 @@ def test_compressed_noise_is_still(tmp_path, rng, noise, options):
     )
     with pytest.raises(ValueError, match="still"):
         kk.fit_observer(kk.read_video(path))
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg4"])
+def test_a_compressed_real_scene_is_still(data, tmp_path, rng, codec):
+    y = kk.read_video(data / "video/pendulum_red_apple.mp4", stop=0.01)
+    scene = y.values.reshape(y.frame_shape)[::2, ::2]
+    frames = (scene + 2 * rng.standard_normal((300, 180, 320, 1), np.float32)).clip(0, 255)
+    path = encode(tmp_path / "a.mp4", frames.astype(np.uint8), codec, "yuv420p")
+    with pytest.raises(ValueError, match="still"):
+        kk.fit_observer(kk.read_video(path))
+
+
+def test_a_short_clip_is_motion():
+    assert kk.fit_observer(kk.Signal(swinging_spot(96)[0][::4], 1.0)).status == 0
 
 
 def test_a_rhythm_fainter_than_the_noise_is_motion(rng):
