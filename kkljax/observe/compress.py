@@ -43,6 +43,8 @@ class Projection(eqx.Module):
 
     def __call__(self, rows: Rows) -> Inexact[Array, "T c"]:
         origin = self.origin if rows.removed is None else self.origin - rows.removed
+        if len(rows.values) == 1:  # a live frame: one pass over the basis, with no blocks to copy
+            return matmul(self.basis, rows.values[0].astype(origin.dtype) - origin)[None]
 
         def add(total: Array, take: Callable, fresh: Array, _: Array) -> Array:
             block = (take(rows.values).astype(origin.dtype) - take(origin)) * fresh
@@ -109,7 +111,7 @@ def _sketch(values: Real[AnyArray, "T p"], real: np.dtype) -> Float[Array, "T d"
 
 def _block_width(values: AnyArray) -> int:
     """As many columns as keep a block of floats in the cache."""
-    return min(values.shape[1], max(256, 2**21 // len(values)))
+    return min(values.shape[1], max(256, 2**21 // max(len(values), 256)))
 
 
 def _over_blocks(add: Callable, state: Any, width: int, p: int) -> Any:
