@@ -67,9 +67,8 @@ def fit_lighting(
     # Overall light drifts if it is slower than the plant. Anything else may be a slow part of the
     # plant, unless the recording holds too few of its cycles to tell.
     directions = light_directions(frames.projection)
-    corners = jnp.minimum(
-        slowest / 3, np.repeat(np.float32([np.inf, 6 * np.pi]), [2, len(eye)]) / timeline.duration
-    )
+    highest = np.repeat(np.array([np.inf, 6 * np.pi], np.float32), [2, len(eye)])
+    corners = jnp.minimum(slowest / 3, highest / timeline.duration)
     both = jnp.concatenate([matmul(scores, directions.T), scores], axis=1)
     light, slow = jnp.split(
         _trend(corners * _LOW_PASS, run_filters(corners * _LOW_PASS, both, dt)), [2], axis=1
