@@ -93,7 +93,7 @@ def compress(rows: Rows, real: np.dtype) -> Compressed:
     origin, basis, scores, gram = _over_blocks(add, empty, _block_width(rows.values), p)
     gram = jnp.where(is_last | is_last.T, np.eye(r + 1, dtype=real), gram)  # the sum stays a sum
     size = jnp.sqrt(nonzero(jnp.diag(gram)))
-    mix = whitening(gram / size / size[:, None], 1e-4 * ~is_last) / size
+    mix = whitening(gram / size / size[:, None], 2e-3 * ~is_last) / size
     return Compressed(Projection(origin, matmul(mix, basis)), matmul(scores, mix.T))
 
 

@@ -19,7 +19,7 @@ def is_still(rows: Rows, frames: Compressed, spectrum: Spectrum) -> Bool[Array, 
         # A short clip may not prove a memory, but noise gives all patterns similar variance.
         moves |= variance > 30 * jnp.median(patterns)
     # Taking the light out of a pattern leaves a trace of it, far below the noise.
-    trace = jnp.maximum(0.05 * jnp.sort(patterns)[:3].max(), 1e-6 * variance.max())
+    trace = jnp.maximum(0.05 * jnp.sort(patterns)[:3].max(), 3e-6 * variance.max())
     trace = variance <= jnp.where(
         is_picture(frames.projection.origin), trace, 1e-14 * variance.max()
     )
