@@ -36,7 +36,7 @@ def run():
 
 def simulated():
     for name, (field, x0, dt, seen) in PLANTS.items():
-        x = np.asarray(simulate(field, np.array(x0), dt * np.arange(2200)), float)[200:]
+        x = np.asarray(simulate(field, x0, dt * np.arange(2200)).x, float)[200:]
         level = (x[:, seen] - x[:, seen].min()) / np.ptp(x[:, seen])
         for camera, film in ("flask", systems.film_flask), ("spot", systems.film_spot):
             frames = film(level, 12, 3, np.random.default_rng(7))

@@ -20,9 +20,7 @@ DT = 0.075
 
 
 def run():
-    x3 = np.asarray(simulate(systems.oregonator, np.array([0.5, 1, 0.2]), DT * np.arange(653)))[
-        :, 2
-    ]
+    x3 = np.asarray(simulate(systems.oregonator, [0.5, 1, 0.2], DT * np.arange(653)).x)[:, 2]
     rng = np.random.default_rng(0)
     flask = systems.film_flask(x3[200:] / x3.max(), 10, 2, rng).reshape(453, -1)
     faint = 128 + np.outer(np.sin(np.arange(453) / 15), rng.normal(size=300))

@@ -1,11 +1,21 @@
-"""States from video without a model: KKL observers in JAX. Figures are in `kkljax.plots`."""
+"""States from video and control fields from experiments, without a model.
 
+Figures are in `kkljax.plots`, and example plants in `kkljax.systems`.
+"""
+
+from kkljax.identify.affinity import affinity_test
+from kkljax.identify.bases import Basis, as_basis, fourier_basis, legendre_basis, polynomial_basis
+from kkljax.identify.design import design_experiments
+from kkljax.identify.experiments import Experiments
+from kkljax.identify.field import ControlField
+from kkljax.identify.fit import fit_control_field, fit_drift, fit_paper_control_field
 from kkljax.observe.banks import Bank, paper_bank, random_bank
 from kkljax.observe.fit import fit_observer, fit_paper_observer
 from kkljax.observe.lift import lift
 from kkljax.observe.observer import Observer
 from kkljax.observe.pca import Reduction, pca_reduce
 from kkljax.signal import Signal
+from kkljax.simulation import simulate, simulate_runs
 from kkljax.status import Status, check
 from kkljax.video.read import read_video
 
@@ -24,6 +34,23 @@ __all__ = [  # noqa: RUF022
     "random_bank",
     "paper_bank",
     "Bank",
+    # Perturbation runs: planned, simulated or measured
+    "design_experiments",
+    "simulate_runs",
+    "simulate",
+    "Experiments",
+    # Bases
+    "polynomial_basis",
+    "fourier_basis",
+    "legendre_basis",
+    "as_basis",
+    "Basis",
+    # Control fields
+    "fit_control_field",
+    "fit_paper_control_field",
+    "fit_drift",
+    "affinity_test",
+    "ControlField",
     # Failures under a trace
     "check",
     "Status",

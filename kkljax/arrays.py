@@ -69,12 +69,12 @@ def require_finite(x: AnyArray, name: str) -> None:
             )
 
 
-def require_count(value: Any, name: str) -> int:
-    """A positive whole number that fixes a shape."""
+def require_count(value: Any, name: str, least: int = 1) -> int:
+    """A whole number that fixes a shape."""
     if is_traced(value):
         raise TypeError(f"{name} sets a shape, so it cannot be traced. Make it static under jit.")
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if int(value) < 1:
-        raise ValueError(f"{name} must be at least 1, not {value}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
     return int(value)

@@ -23,7 +23,7 @@ def run_demo(folder: Path) -> str:
     """Write `FILES` to `folder`, and return a summary."""
     times = np.arange(_FPS * _SECONDS) / _FPS
     # The plant has ten seconds to reach its cycle before the camera starts.
-    x = np.asarray(simulate(oregonator, np.array([0.5, 1, 0.2]), np.append(0, 10 + times)))[1:]
+    x = np.asarray(simulate(oregonator, [0.5, 1, 0.2], np.append(0, 10 + times)).x)[1:]
     # The colour is that of the catalyst, x3. The reaction runs down, so its swing fades.
     level = x[:, 2] / x[:, 2].max() * np.exp(-times / 300)
     write_video(folder / FILES[0], film_flask(level, 48, 4.0, np.random.default_rng(0)), _FPS)

@@ -1,31 +1,182 @@
-"""Trajectories of a vector field, by diffrax."""
+"""Trajectories of a plant, by diffrax: one run, or a whole perturbation study."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from kkljax.arrays import AnyArray
+from kkljax.arrays import as_array, float_type, is_traced, require_count, require_finite
+from kkljax.signal import as_intervals
+from kkljax.status import Status
 
-VectorField = Callable[[Float[Array, " n"]], Float[Array, " n"]]
+Plant = Callable[[Float[Array, ""], Float[Array, " n"], Float[Array, " m"]], Float[Array, " n"]]
+
+_MOST_STEPS = 2**17  # between two samples
+
+
+class Trajectory(NamedTuple):
+    """States at each sample. A run is NaN from where its solver failed, and has a `status`."""
+
+    x: Float[Array, "*runs T n"]
+    status: Int[Array, " *runs"]
 
 
 def simulate(
-    field: VectorField, x0: Float[AnyArray, " n"], times: Float[AnyArray, " T"]
-) -> Float[Array, "T n"]:
-    """Solve x' = field(x) from `x0` at `times[0]`. It raises if the solver fails."""
-    import diffrax  # here, so that importing the package does not load it
+    plant: Plant,
+    x0: Any,
+    times: Any,
+    u: Any = None,
+    *,
+    t0: Any = 0.0,
+    process_noise: Any = 0.0,
+    sensor_noise: Any = 0.0,
+    key: PRNGKeyArray | None = None,
+    stiff: bool = False,
+    tolerance: float | None = None,
+) -> Trajectory:
+    """Solve x' = plant(t, x, u) from `x0` at `times[0]`.
 
-    # Each interval has its own clock, since float32 cannot count a stiff plant's steps on a long
-    # one. An explicit method needs many steps there, but has no root finder to stall.
-    def advance(x: Array, dt: Array) -> tuple[Array, Array]:
-        term = diffrax.ODETerm(lambda t, x, args: field(x))
-        control = diffrax.PIDController(rtol=1e-6, atol=1e-8)
-        x = diffrax.diffeqsolve(
-            term, diffrax.Tsit5(), 0, dt, None, x, stepsize_controller=control, max_steps=2**20
-        ).ys[0]
+    Leading axes of `x0`, `u` and `t0` broadcast against each other, and give a run each.
+
+    Args:
+        plant: a JAX function of the time, one state `(n,)` and one input `(m,)`.
+        x0: `(..., n)`.
+        times: `(T,)` seconds.
+        u: `(..., T, m)`, with `u[k]` held from sample k to k + 1, or `(..., 1, m)` throughout.
+        t0: what the plant's clock adds to `times`.
+        process_noise: the standard deviation of a Gaussian term in x', drawn for each interval.
+        sensor_noise: that of each sample. Either is a scalar or `(n,)`, and needs `key`.
+        stiff: whether to use an implicit solver (Kvaerno5) rather than Tsit5.
+        tolerance: of each step, relative; by default 1e-6 in float32 and 1e-10 in float64.
+    """
+    x0, times, t0 = as_array(x0, "x0"), as_array(times, "times"), as_array(t0, "t0")
+    if x0.ndim == 0 or times.ndim != 1 or len(times) == 0:
+        raise ValueError(
+            f"x0 must have shape (..., n) and times (T,), not {x0.shape} and {times.shape}."
+        )
+    u = np.zeros((1, 0)) if u is None else as_array(u, "u")
+    if u.ndim < 2 or u.shape[-2] not in (1, len(times)):
+        raise ValueError(
+            f"u must have shape (..., {len(times)}, m), or (..., 1, m) to hold it throughout, "
+            f"not {u.shape}."
+        )
+    try:
+        np.broadcast_shapes(x0.shape[:-1], u.shape[:-2], t0.shape)
+    except ValueError:
+        raise ValueError(
+            f"The runs of x0, u and t0 do not broadcast: {x0.shape[:-1]}, {u.shape[:-2]} and "
+            f"{t0.shape}."
+        ) from None
+    for name, value in ("x0", x0), ("u", u), ("t0", t0):
+        require_finite(value, name)
+    noise = [_level(value, x0.shape[-1], key) for value in (process_noise, sensor_noise)]
+    real = float_type(x0)
+    tolerance = tolerance or (1e-6 if real == np.float32 else 1e-10)
+    dt = as_intervals(times[1:] - times[:-1], len(times))
+    arrays = (a.astype(real) for a in (x0, times[:-1], dt, u, t0))
+    return _simulate(plant, *arrays, *noise, key, bool(stiff), tolerance)
+
+
+def simulate_runs(
+    plant: Plant, anchors: Any, u: Any, dt: Any, n_samples: int, **options: Any
+) -> Trajectory:
+    """A perturbation study, whose `x` is the `(anchors, runs, samples, n)` of `Experiments`.
+
+    Args:
+        anchors: the starts, `(anchors, n)`, or `(anchors, runs, n)` if resets miss.
+        u: `(anchors, runs, m)`, or `(runs, m)` for all anchors alike, held over each run.
+        dt: seconds between samples.
+        options: those of `simulate`. `t0` is `(anchors, runs)`.
+    """
+    anchors, u = as_array(anchors, "anchors"), as_array(u, "u")
+    if anchors.ndim not in (2, 3) or u.ndim not in (2, 3):
+        raise ValueError(
+            "anchors must have shape (anchors, n) or (anchors, runs, n), and u (runs, m) or "
+            f"(anchors, runs, m), not {anchors.shape} and {u.shape}."
+        )
+    times = as_intervals(dt, 2).reshape(()) * np.arange(require_count(n_samples, "n_samples"))
+    starts = anchors[:, None] if anchors.ndim == 2 else anchors
+    return simulate(plant, starts, times, u[..., None, :], **options)
+
+
+def _level(noise: Any, n: int, key: PRNGKeyArray | None) -> Any:
+    noise = as_array(noise, "A noise level")
+    if noise.shape not in ((), (n,)) or not (is_traced(noise) or np.all(np.asarray(noise) >= 0)):
+        raise ValueError(f"A noise level must be a scalar or ({n},), and not negative.")
+    if not is_traced(noise) and not np.any(noise):
+        return None
+    if key is None:
+        raise TypeError("Noise needs a key, such as key=jax.random.key(0).")
+    return noise
+
+
+@eqx.filter_jit
+def _simulate(
+    plant: Plant,
+    x0: Array,
+    starts: Array,
+    dt: Array,
+    u: Array,
+    t0: Array,
+    process: Array | None,
+    sensor: Array | None,
+    key: Any,
+    stiff: bool,
+    tolerance: float,
+) -> Trajectory:
+    runs, n = jnp.broadcast_shapes(x0.shape[:-1], u.shape[:-2], t0.shape), x0.shape[-1]
+    x0, u, t0 = (
+        jnp.broadcast_to(a, (*runs, *tail)).reshape(int(np.prod(runs)), *tail)
+        for a, tail in ((x0, (n,)), (u, u.shape[-2:]), (t0, ()))
+    )
+    rate = jax.eval_shape(lambda *a: jnp.asarray(plant(*a)), t0[0], x0[0], u[0, 0])
+    if rate.shape != (n,):
+        raise ValueError(f"plant(t, x, u) must have the shape of x, ({n},), not {rate.shape}.")
+    advance = jax.vmap(_stepper(plant, stiff, tolerance), (0, None, 0, 0, 0))
+
+    def draw(level: Array | None, stream: Any, shape: tuple[int, ...]) -> Array:
+        if level is None:
+            return jnp.zeros(shape, x0.dtype)
+        return jax.random.normal(jax.random.fold_in(key, stream), shape, x0.dtype) * level.astype(x0.dtype)
+
+    def interval(x: Array, k: Array) -> tuple[Array, Array]:
+        held = u[:, jnp.minimum(k, u.shape[1] - 1)]
+        x = advance(t0 + starts[k], dt[k], x, held, draw(process, k + 1, x.shape))
         return x, x
 
-    x0, dt = jnp.asarray(x0, float), jnp.asarray(times[1:] - times[:-1], float)
-    return jnp.vstack([x0, jax.lax.scan(advance, x0, dt)[1]])
+    later = jax.lax.scan(interval, x0, jnp.arange(len(dt)))[1] if len(dt) else x0[None][:0]
+    x = jnp.concatenate([x0[None], later]).swapaxes(0, 1)
+    status = jnp.where(jnp.isfinite(x[:, -1]).all(axis=1), 0, Status.SOLVER_FAILED).astype(jnp.int32)
+    return Trajectory((x + draw(sensor, 0, x.shape)).reshape(*runs, -1, n), status.reshape(runs))
+
+
+def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
+    """A function that takes one state over one interval, or to NaN."""
+    # Here, so that importing the package does not load them.
+    import diffrax
+    import optimistix
+
+    # diffrax's own root finder asks more than float32 can give.
+    loose = optimistix.Chord(rtol=1e3 * tolerance, atol=1e3 * tolerance)
+    solver = diffrax.Kvaerno5(root_finder=loose) if stiff else diffrax.Tsit5()
+
+    # Each interval has its own clock, since float32 cannot count a stiff plant's steps on a long
+    # one. It also puts every change of input, and every sample, at the end of a step.
+    def advance(t: Array, dt: Array, x: Array, u: Array, push: Array) -> Array:
+        alive = jnp.isfinite(x).all()
+        term = diffrax.ODETerm(lambda s, x, _: jnp.asarray(plant(t + s, x, u), x.dtype) + push)
+        # A step too small to move the clock ends a run that blows up, before it holds up the rest.
+        control = diffrax.PIDController(
+            tolerance, tolerance / 100, dtmin=dt * jnp.finfo(x.dtype).eps / 100, force_dtmin=False
+        )
+        solution = diffrax.diffeqsolve(
+            term, solver, 0 * dt, dt * alive, dt, x,
+            stepsize_controller=control, max_steps=_MOST_STEPS, throw=False,
+        )  # fmt: skip
+        return jnp.where(solution.result == diffrax.RESULTS.successful, solution.ys[0], jnp.nan)
+
+    return advance

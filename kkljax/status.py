@@ -19,6 +19,13 @@ class Status(enum.IntEnum):
     CONSTANT = 2
     STILL = 3
     TOO_SHORT = 4
+    BAD_RUNS = 5
+    INPUTS_COLLINEAR = 6
+    INPUTS_UNMATCHED = 7
+    INPUTS_FOLLOW_CLOCK = 8
+    INPUTS_FOLLOW_STATE = 9
+    TOO_FEW_LEVELS = 10
+    SOLVER_FAILED = 11
 
 
 _MESSAGES = {
@@ -36,7 +43,41 @@ _MESSAGES = {
         "too few frames remain after the burn-in. Record for longer, use faster poles, "
         "or ask for fewer components"
     ),
+    Status.BAD_RUNS: (
+        "no run has two samples, or the runs or the basis at their states hold NaN or inf. Only "
+        "missing states may be NaN, and dt must be positive"
+    ),
+    Status.INPUTS_COLLINEAR: (
+        "the inputs are constant or collinear: {direction} is the same in every run. Add runs "
+        "that change it"
+    ),
+    Status.INPUTS_UNMATCHED: (
+        "{direction} never differs between the runs of an anchor, as with one run per anchor, so "
+        "its effect cannot be told from the drift. Repeat each anchor with different inputs, or "
+        "give drift_basis"
+    ),
+    Status.INPUTS_FOLLOW_CLOCK: (
+        "{direction} is confounded with the clock, so its effect cannot be told from a drift that "
+        "changes with time. Randomise the order of the runs, or leave out t0 if the drift is steady"
+    ),
+    Status.INPUTS_FOLLOW_STATE: (
+        "{direction} is set by the state or the clock, as under feedback, so its effect cannot be "
+        "told from the drift. Add a perturbation of its own to the input"
+    ),
+    Status.TOO_FEW_LEVELS: (
+        "the runs cannot show curvature in u. Apply three levels of an input or more at each "
+        "anchor, with some runs to spare"
+    ),
+    Status.SOLVER_FAILED: (
+        "the solver ran out of steps or met NaN. Check that the solution stays finite; for a stiff "
+        "plant pass stiff=True, or sample more often"
+    ),
 }
+
+
+def explain(status: int, direction: str = "some mix of the inputs") -> str:
+    """The cause of a failure, and its remedy."""
+    return _MESSAGES[Status(status)].format(direction=direction)
 
 
 def check(result: Any) -> None:
@@ -56,12 +97,12 @@ def check(result: Any) -> None:
     if not status.any():
         return
     if status.ndim == 0:
-        raise ValueError(f"The fit failed: {_MESSAGES[Status(int(status))]}.")
+        raise ValueError(f"The computation failed: {explain(int(status))}.")
     lines = [f"{np.count_nonzero(status)} of {status.size} draws failed."]
     for code in np.unique(status[status != 0]):
         draws = [str(i[0] if len(i) == 1 else i) for i in np.argwhere(status == code).tolist()]
         more = f" and {len(draws) - 20} more" if len(draws) > 20 else ""
-        lines.append(f"Draw {', '.join(draws[:20])}{more}: {_MESSAGES[Status(code)]}.")
+        lines.append(f"Draw {', '.join(draws[:20])}{more}: {explain(code)}.")
     raise ValueError("\n".join(lines))
 
 

@@ -1,13 +1,15 @@
-"""Plants to try an observer on, and cameras to film them with."""
+"""Plants to try the methods on, as `plant(t, x, u)`, and cameras to film them with."""
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt8
 
+Time = Float[Array, ""]
 State = Float[Array, " n"]
+Input = Float[Array, " m"]
 
 
-def oregonator(x: State) -> State:
+def oregonator(t: Time, x: State, u: Input) -> State:
     """The Belousov-Zhabotinsky reaction with Weeks and Tang's constants. Its period is 7.3774."""
     epsilon, delta, f, q = 3.6e-2, 1.2e-4, 1.0, 2.4e-4
     x1, x2, x3 = x
@@ -20,19 +22,58 @@ def oregonator(x: State) -> State:
     )
 
 
-def pendulum(x: State) -> State:
+def pendulum(t: Time, x: State, u: Input) -> State:
     """Angle and angular velocity of a lightly damped pendulum one metre long."""
     return jnp.stack([x[1], -9.81 * jnp.sin(x[0]) - 0.02 * x[1]])
 
 
-def van_der_pol(x: State) -> State:
+def van_der_pol(t: Time, x: State, u: Input) -> State:
     """Van der Pol's oscillator with mu = 1."""
     return jnp.stack([x[1], (1 - x[0] ** 2) * x[1] - x[0]])
 
 
-def lorenz(x: State) -> State:
+def lorenz(t: Time, x: State, u: Input) -> State:
     """Lorenz's chaotic flow with sigma = 10, rho = 28 and beta = 8/3."""
     return jnp.stack([10 * (x[1] - x[0]), x[0] * (28 - x[2]) - x[1], x[0] * x[1] - 8 / 3 * x[2]])
+
+
+def linear(t: Time, x: State, u: Input) -> State:
+    """Narayanan, Miao and Li's unstable linear plant, with B = (2, 1; 0.6, 1)."""
+    return jnp.stack([x[0] + 4 * x[1] + 2 * u[0] + u[1], 5 * x[0] - x[1] + 0.6 * u[0] + u[1]])
+
+
+def bloch(t: Time, x: State, u: Input) -> State:
+    """Their spin on the unit sphere, which precesses at 1.4 and turns by 0.6 of each input."""
+    a, b = 0.6 * u
+    return jnp.stack([-1.4 * x[1] + a * x[2], 1.4 * x[0] - b * x[2], b * x[1] - a * x[0]])
+
+
+def phase_response(theta: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The g of `phase_model`."""
+    return -jnp.sin(theta) * jnp.exp(3 * (jnp.cos(theta - 0.9 * np.pi) - 1))
+
+
+def phase_model(t: Time, x: State, u: Input) -> State:
+    """Their oscillator's phase, whose frequency is 0.1 t."""
+    return 0.1 * t + phase_response(x) * u
+
+
+def hodgkin_huxley(t: Time, x: State, u: Input, capacitance: float = 1.0) -> State:
+    """The squid axon: voltage in mV (rest is -65) and the gates n, m and h.
+
+    Time is in ms, the current u in uA/cm^2, and the capacitance in uF/cm^2.
+    """
+    v, n, m, h = x
+
+    def ramp(z: Array) -> Array:  # z / (1 - exp(-z)), which is 1 at zero
+        safe = jnp.where(jnp.abs(z) < 1e-6, 1, z)
+        return jnp.where(jnp.abs(z) < 1e-6, 1 + z / 2, -safe / jnp.expm1(-safe))
+
+    opening = [0.1 * ramp((v + 55) / 10), ramp((v + 40) / 10), 0.07 * jnp.exp(-(v + 65) / 20)]
+    closing = [0.125 * jnp.exp(-(v + 65) / 80), 4 * jnp.exp(-(v + 65) / 18), 1 / (1 + jnp.exp(-(v + 35) / 10))]
+    gates = [a * (1 - gate) - b * gate for a, b, gate in zip(opening, closing, x[1:], strict=True)]
+    ionic = 36 * n**4 * (v + 77) + 120 * m**3 * h * (v - 50) + 0.3 * (v + 54.387)
+    return jnp.stack([(u[0] - ionic) / capacitance, *gates])
 
 
 def film_flask(

@@ -1,0 +1,1 @@
+"""Control fields from perturbation experiments."""
