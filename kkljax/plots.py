@@ -1,11 +1,15 @@
-"""Pictures of an observer and its states. Each function returns a new matplotlib Figure."""
+"""Pictures of observers and control fields. Each function returns a new matplotlib Figure."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 from matplotlib.figure import Figure
 
+from kkljax.identify.bases import labels
+from kkljax.identify.experiments import Experiments
+from kkljax.identify.field import ControlField
 from kkljax.observe.observer import Observer
 
 _MOST_PANELS = 8
@@ -84,6 +88,47 @@ def pixel_maps(observer: Observer) -> Figure:
         weight /= weight.max() or 1
         image = axes.imshow(weight, "magma", vmin=0, vmax=1, interpolation_stage="data")
     figure.colorbar(image, ax=figure.axes, label="relative weight", shrink=0.6)
+    return figure
+
+
+def control_field(
+    fit: ControlField,
+    experiments: Experiments,
+    coordinate: int = 0,
+    *,
+    at: Any = None,
+    states: Sequence[str] | None = None,
+    inputs: Sequence[str] | None = None,
+) -> Figure:
+    """Each entry of g along one coordinate with its 95% band, and at each anchor with its bar.
+
+    The other coordinates are held at the state `at`, by default the most central anchor. Anchors
+    lie off the line where g depends on those too.
+    """
+    anchors = experiments.anchors
+    n, m = fit.weights.shape[:2]
+    if not 0 <= coordinate < n:
+        raise ValueError(f"coordinate must be from 0 to {n - 1}, not {coordinate}.")
+    values, (low, high) = np.asarray(fit(anchors)), map(np.asarray, fit.interval(anchors))
+    distance = np.sum(((anchors - anchors.mean(axis=0)) / (anchors.std(axis=0) + 1e-300)) ** 2, 1)
+    line = np.tile(anchors[distance.argmin()] if at is None else np.asarray(at, float), (200, 1))
+    places = anchors[:, coordinate]
+    margin = 0.02 * np.ptp(places) or 0.5
+    line[:, coordinate] = along = np.linspace(places.min() - margin, places.max() + margin, 200)
+    curve, band = np.asarray(fit(line)), np.asarray(fit.interval(line))
+
+    states, inputs = labels(states, n, "x"), labels(inputs, m, "u")
+    figure = Figure(figsize=(2.4 + 3.4 * m, 1.6 + 2 * n), layout="constrained")
+    panels = figure.subplots(n, m, sharex=True, sharey="row", squeeze=False)
+    for (i, j), axes in np.ndenumerate(panels):
+        axes.plot(along, curve[:, i, j], label="fit")
+        axes.fill_between(along, *band[:, :, i, j], alpha=0.25, linewidth=0, label="95% band")
+        reach = (high - low)[:, i, j] / 2
+        axes.errorbar(places, values[:, i, j], reach, fmt=".", color="0.2", label="at the anchors")
+        axes.set_ylabel(f"g: {inputs[j]} on {states[i]}", parse_math=False)
+        if i == n - 1:
+            axes.set_xlabel(states[coordinate], parse_math=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return figure
 
 

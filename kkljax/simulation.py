@@ -141,7 +141,9 @@ def _simulate(
     def draw(level: Array | None, stream: Any, shape: tuple[int, ...]) -> Array:
         if level is None:
             return jnp.zeros(shape, x0.dtype)
-        return jax.random.normal(jax.random.fold_in(key, stream), shape, x0.dtype) * level.astype(x0.dtype)
+        return jax.random.normal(jax.random.fold_in(key, stream), shape, x0.dtype) * level.astype(
+            x0.dtype
+        )
 
     def interval(x: Array, k: Array) -> tuple[Array, Array]:
         held = u[:, jnp.minimum(k, u.shape[1] - 1)]
@@ -150,7 +152,9 @@ def _simulate(
 
     later = jax.lax.scan(interval, x0, jnp.arange(len(dt)))[1] if len(dt) else x0[None][:0]
     x = jnp.concatenate([x0[None], later]).swapaxes(0, 1)
-    status = jnp.where(jnp.isfinite(x[:, -1]).all(axis=1), 0, Status.SOLVER_FAILED).astype(jnp.int32)
+    status = jnp.where(jnp.isfinite(x[:, -1]).all(axis=1), 0, Status.SOLVER_FAILED).astype(
+        jnp.int32
+    )
     return Trajectory((x + draw(sensor, 0, x.shape)).reshape(*runs, -1, n), status.reshape(runs))
 
 

@@ -70,7 +70,11 @@ def hodgkin_huxley(t: Time, x: State, u: Input, capacitance: float = 1.0) -> Sta
         return jnp.where(jnp.abs(z) < 1e-6, 1 + z / 2, -safe / jnp.expm1(-safe))
 
     opening = [0.1 * ramp((v + 55) / 10), ramp((v + 40) / 10), 0.07 * jnp.exp(-(v + 65) / 20)]
-    closing = [0.125 * jnp.exp(-(v + 65) / 80), 4 * jnp.exp(-(v + 65) / 18), 1 / (1 + jnp.exp(-(v + 35) / 10))]
+    closing = [
+        0.125 * jnp.exp(-(v + 65) / 80),
+        4 * jnp.exp(-(v + 65) / 18),
+        1 / (1 + jnp.exp(-(v + 35) / 10)),
+    ]
     gates = [a * (1 - gate) - b * gate for a, b, gate in zip(opening, closing, x[1:], strict=True)]
     ionic = 36 * n**4 * (v + 77) + 120 * m**3 * h * (v - 50) + 0.3 * (v + 54.387)
     return jnp.stack([(u[0] - ionic) / capacitance, *gates])

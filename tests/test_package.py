@@ -13,7 +13,7 @@ import kkljax as kk
 PACKAGE = Path(kk.__file__).parent
 LAYERS = [
     {"arrays", "linalg", "signal", "status"},
-    {"observe"},
+    {"observe", "identify"},
     {"simulation", "systems"},
     {"video", "plots", "outputs"},
     {"demo"},
@@ -31,6 +31,7 @@ def test_imports_run_one_way():
                 prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
                 for top, part, *_ in (f"{prefix}{a.name}.".split(".") for a in node.names):
                     assert top != "kkljax" or level[part] <= own, f"{path} imports {part}"
+                    assert top != "kkljax" or {part, path.parent.name} != {"observe", "identify"}
                     assert top != "diffrax" or path.name == "simulation.py"
 
 

@@ -44,7 +44,7 @@ def affinity_test(experiments: Experiments, basis: Any) -> Affinity:
 
     It can see only the curvature that the inputs reach: give each three levels or more.
     """
-    return checked(_test(experiments, layout_for(experiments, basis)))
+    return checked(_test(experiments, layout_for(experiments, basis)), "The test cannot be made")
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -45,7 +45,9 @@ class Basis:
         """The same basis on these coordinates of the state, counted from 0."""
         whole = all(isinstance(c, numbers.Integral) and int(c) >= 0 for c in coordinates)
         if not coordinates or not whole or len(set(coordinates)) < len(coordinates):
-            raise ValueError(f"Give distinct coordinates from 0, as in on(0, 2), not {coordinates}.")
+            raise ValueError(
+                f"Give distinct coordinates from 0, as in on(0, 2), not {coordinates}."
+            )
         return Basis(_chosen, (self, tuple(map(int, coordinates))))
 
     def __call__(self, x: Any) -> Float[Array, "*points K"]:

@@ -25,7 +25,11 @@ class Design(NamedTuple):
 
 
 def design_experiments(
-    key: PRNGKeyArray, state_bounds: Any, input_bounds: Any, n_anchors: int, n_runs: int | None = None
+    key: PRNGKeyArray,
+    state_bounds: Any,
+    input_bounds: Any,
+    n_anchors: int,
+    n_runs: int | None = None,
 ) -> Design:
     """Anchors that fill a box, orthogonal inputs at their bounds, and a random order of runs.
 
@@ -35,7 +39,10 @@ def design_experiments(
         n_runs: for each anchor. By default, the corners that make the inputs orthogonal, and two
             runs inside the bounds, which let `affinity_test` see curvature.
     """
-    states, inputs = as_bounds(state_bounds, "state_bounds"), as_bounds(input_bounds, "input_bounds")
+    states, inputs = (
+        as_bounds(state_bounds, "state_bounds"),
+        as_bounds(input_bounds, "input_bounds"),
+    )
     n_anchors, m = require_count(n_anchors, "n_anchors"), len(inputs)
     n_corners = 2 ** m.bit_length()
     n_runs = n_corners + 2 if n_runs is None else require_count(n_runs, "n_runs")

@@ -18,11 +18,15 @@ def equations(
     """One line for each state."""
     lines = []
     for i, state in enumerate(states):
-        parts = [f"f{i + 1}"] if drift is None else _parts(drift[0], _shown(drift, digits)[i], digits)
+        parts = (
+            [f"f{i + 1}"] if drift is None else _parts(drift[0], _shown(drift, digits)[i], digits)
+        )
         for entry, name in zip(_shown(control, digits)[i], inputs, strict=True):
             factor = _parts(control[0], entry, digits)
             if factor:
-                parts.append(f"{factor[0]} {name}" if len(factor) == 1 else f"({_join(factor)}) {name}")
+                parts.append(
+                    f"{factor[0]} {name}" if len(factor) == 1 else f"({_join(factor)}) {name}"
+                )
         lines.append(f"{state}' = {_join(parts)}")
     return "\n".join(lines)
 
@@ -37,7 +41,9 @@ def _shown(expansion: Expansion, digits: int) -> np.ndarray:
     _, coefficients, sizes = expansion
     share = np.abs(coefficients) * sizes
     largest = share.max(axis=tuple(range(1, share.ndim)), keepdims=True)
-    return np.where((share < largest / 10**digits / 2) | (share < 1e-7 * largest.max()), 0, coefficients)
+    return np.where(
+        (share < largest / 10**digits / 2) | (share < 1e-7 * largest.max()), 0, coefficients
+    )
 
 
 def _parts(names: Sequence[str], coefficients: np.ndarray, digits: int) -> list[str]:
@@ -46,7 +52,9 @@ def _parts(names: Sequence[str], coefficients: np.ndarray, digits: int) -> list[
         number = f"{value:.{digits}g}"
         if value != 0:
             unit = number in ("1", "-1")
-            parts.append(number if name == "1" else number[:-1] + name if unit else f"{number} {name}")
+            parts.append(
+                number if name == "1" else number[:-1] + name if unit else f"{number} {name}"
+            )
     return parts
 
 

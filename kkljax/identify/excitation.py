@@ -61,11 +61,15 @@ def judge_inputs(
         steady = matmul(matmul(compared, clock.T), clock) / nonzero(jnp.sum(clock**2))
         tests[Status.INPUTS_FOLLOW_CLOCK] = keeps(compared, compared - steady, 1e-2, units)
     if free is not None:
-        tests[Status.INPUTS_FOLLOW_STATE] = keeps(*free, 1e-4, jnp.ones_like(units))
+        # A drift basis cannot follow all of a feedback law, and noise in a record fills the gap.
+        share = 1e-4 if by_anchor or runs.centres is None else 1e-2
+        tests[Status.INPUTS_FOLLOW_STATE] = keeps(*free, share, jnp.ones_like(units))
 
     margins, sizes = (jnp.stack(part) for part in zip(*tests.values(), strict=True))
     sets = np.unique(acts, axis=0)[:, :, None]
-    values, vectors = jnp.linalg.eigh(jnp.where(sets & sets.mT, jnp.nan_to_num(margins[:, None]), eye))
+    values, vectors = jnp.linalg.eigh(
+        jnp.where(sets & sets.mT, jnp.nan_to_num(margins[:, None]), eye)
+    )
     failed = values[..., 0].min(axis=1) <= 0
     stage = failed.argmax()
     direction = vectors[stage, values[stage, :, 0].argmin(), :, 0]

@@ -105,7 +105,9 @@ class Experiments(eqx.Module):
             r, filled[a] = filled[a], filled[a] + 1
             x[a, r, : len(run)], mask[a, r, : len(run)] = run.rows, True
             held[a, r], t0[a, r], dt[a, r, : len(run) - 1] = value, run.start, run.dt
-        return cls(x, held, dt, t0=t0 if clock and np.nanmax(t0) > np.nanmin(t0) else None, mask=mask)
+        return cls(
+            x, held, dt, t0=t0 if clock and np.nanmax(t0) > np.nanmin(t0) else None, mask=mask
+        )
 
     @classmethod
     def from_record(cls, x: Signal, u: Any) -> "Experiments":
@@ -136,10 +138,21 @@ class Experiments(eqx.Module):
         return xp.asarray(self.origin, float) + self.start[:, :, None] + self.path
 
     @property
+    def anchors(self) -> Float[np.ndarray, "A n"]:
+        """The mean first sample of each anchor that has one."""
+        first = np.asarray(self.origin, float) + self.start + np.asarray(self.path)[:, :, 0]
+        known = np.isfinite(first).all(axis=-1, keepdims=True)
+        known &= True if self.mask is None else np.asarray(self.mask)[..., :1]
+        some = known.any(axis=(1, 2))
+        return np.mean(first[some], axis=1, where=known[some])
+
+    @property
     def n_missing(self) -> Int[AnyArray, ""]:
         """How many samples are NaN, among those that the mask keeps."""
         xp: Any = jnp if is_traced(self) else np
-        return xp.sum(xp.isnan(self.path).any(axis=-1) & (True if self.mask is None else self.mask))
+        lost = xp.isnan(self.path[:, :, :1] if self.whole and self.mask is None else self.path)
+        count = xp.sum(lost.any(axis=-1) & (True if self.mask is None else self.mask))
+        return count * (self.path.shape[2] // lost.shape[2])
 
 
 def _shaped(value: Any, name: str, *shapes: tuple[int, ...]) -> AnyArray:

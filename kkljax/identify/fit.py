@@ -71,12 +71,12 @@ def layout_for(experiments: Experiments, basis: Any) -> Layout:
     return lay_out(basis, *_shape(experiments))
 
 
-def checked(result: Any) -> Any:
+def checked(result: Any, failure: str = "g cannot be identified") -> Any:
     """`result`, or an error that names the input direction at fault."""
     if not is_traced(result.status) and (status := int(result.status)):
         mix = np.asarray(result.unexcited)
         direction = combination(labels(None, len(mix), "u"), mix)
-        raise ValueError(f"g cannot be identified: {explain(status, direction)}.")
+        raise ValueError(f"{failure}: {explain(status, direction)}.")
     return result
 
 
@@ -112,7 +112,9 @@ def _fit(e: Experiments, layout: Layout, drift: Layout | None, sparse: bool) -> 
         features = functools.partial(evaluate, drift.terms, runs.frame)
         problem, free = joint.regress(runs, features, control, prior.shape[1])
         order, verdict = None, judge_inputs(runs, layout.allowed.any(axis=2), False, free)
-    return _result(e, runs, layout, drift, solve(problem, prior, sparse), problem.dof, order, verdict)
+    return _result(
+        e, runs, layout, drift, solve(problem, prior, sparse), problem.dof, order, verdict
+    )
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
@@ -128,10 +130,14 @@ def _fit_drift(e: Experiments, g: ControlField, layout: Layout, sparse: bool) ->
     # The regressors are orthogonalised in order, so the first rows hold all that f can explain.
     known = r[:, :size, size:]
     z = z[:, :size] - matmul(known, g.weights.reshape(n, m * k, 1))[..., 0]
-    weights, root = solve(Reduced(r[:, :size, :size], z, variance, dof), _prior(layout, runs), sparse)
+    weights, root = solve(
+        Reduced(r[:, :size, :size], z, variance, dof), _prior(layout, runs), sparse
+    )
     # An error in g moves the drift too.
     gain = matmul(root, matmul(r[:, :size, :size], root).mT) / nonzero(variance)[:, None, None]
-    root = jnp.concatenate([root, matmul(matmul(gain, known), g.root.reshape(n, m * k, -1))], axis=2)
+    root = jnp.concatenate(
+        [root, matmul(matmul(gain, known), g.root.reshape(n, m * k, -1))], axis=2
+    )
     ok = runs.finite & jnp.isfinite(weights).all()
     status = jnp.where(g.status != 0, g.status, jnp.where(ok, 0, Status.BAD_RUNS))
     drift = Field(layout.terms, runs.frame, *nan_unless(status == 0, (weights, root)), dof)
@@ -148,7 +154,7 @@ def _fit_paper(e: Experiments, layout: Layout) -> ControlField:
     def differences(x: Array) -> Array:
         return (x - anchor_means(x, reference)) * used
 
-    anchors = anchor_means(runs.start, reference)
+    anchors = jnp.broadcast_to(anchor_means(runs.start, reference), runs.start.shape)
     x = with_inputs(evaluate(layout.terms, runs.frame, anchors), differences(runs.u))
     y = differences(runs.path[1] / nonzero(runs.times[1]))
     x = jnp.nan_to_num(x.reshape(len(x), -1).T, posinf=0, neginf=0)

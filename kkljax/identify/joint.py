@@ -50,7 +50,7 @@ def regress(runs: Runs, drift: Features, control: Features, n_columns: int) -> J
     free = u, span(drifts, norms(drifts)).split(u)[1]
     if runs.centres is None:
         x, y = (a.at[:, 0].add(-anchor_means(a[:, 0], runs.used) * runs.used) for a in (x, y))
-        blends = _whiten(*jax.lax.stop_gradient((x, y)), live)
+        blends = _whiten(x, y, live)
     else:
         blends = jnp.ones((len(y), 1, 1), y.dtype)
     count = live.sum() - runs.used.any(axis=0).sum() * (runs.centres is None)
@@ -98,7 +98,11 @@ def _integrals(runs: Runs, n_columns: int) -> tuple[Array, Array, Array, Array]:
         return jnp.cumsum(jnp.pad(pieces, ((1, 0), (0, 0), (0, 0))), axis=0)
 
     (weights,) = jax.vmap(jax.vjp(integral, times)[1])(basis)
-    y = transform(basis, path).at[0].add((runs.start - anchor_means(runs.start, runs.used)) * basis[0].sum(axis=0))
+    y = (
+        transform(basis, path)
+        .at[0]
+        .add((runs.start - anchor_means(runs.start, runs.used)) * basis[0].sum(axis=0))
+    )
     live = jnp.any(basis != 0, axis=1) & runs.used
     # A run that lacks its first sample starts somewhere else than its neighbours.
     live = live.at[0].set(live[0] & (runs.present[0] == runs.used).all(axis=0, where=runs.used))
@@ -119,14 +123,18 @@ def _whiten(
     n_rows, flat = len(live), x[:, 1:].reshape(len(x), -1)
     first = span(flat, norms(flat))
     weights = matmul(first.split(y[:, 1:].reshape(len(y), -1))[0], first.mix)
-    residual = (y - matmul(weights, x.reshape(len(x), -1)).reshape(y.shape)).reshape(len(y), n_rows, -1)
+    residual = (y - matmul(weights, x.reshape(len(x), -1)).reshape(y.shape)).reshape(
+        len(y), n_rows, -1
+    )
     residual /= nonzero(jnp.abs(residual).max(axis=(1, 2), keepdims=True))
     gram, count = matmul(residual, residual.mT), live.sum(axis=(1, 2), dtype=y.dtype)
     squares = jnp.diagonal(gram, axis1=1, axis2=2)
     pooled = nonzero(squares[:, 1:].sum(axis=1, keepdims=True)) / nonzero(count[1:].sum())
     # Few runs cannot tell a covariance, and no row is trusted far beyond the others: its small
     # residual may be the error of the basis, which is no noise.
-    prior = (20 + count / 10) * jnp.maximum(pooled, squares / nonzero(count) * (np.arange(n_rows) == 0))
+    prior = (20 + count / 10) * jnp.maximum(
+        pooled, squares / nonzero(count) * (np.arange(n_rows) == 0)
+    )
     size = jnp.sqrt(count * 1.1 + 20)
     covariance = (gram + prior[..., None] * np.eye(n_rows, dtype=y.dtype)) / size / size[:, None]
     # Reversed, so that row 0, which may be missing, enters no other.

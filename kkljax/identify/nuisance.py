@@ -92,7 +92,9 @@ class Ladder(NamedTuple):
         nuisance = anchors_only(self.root)._replace(local=local, active=jnp.array(True))
         wide = nuisance.remove(self.wide) * (np.array(self.wide_levels) <= level)[:, None]
         # A column that the anchors absorb leaves rounding, which must not count as a direction.
-        wide *= (norms(wide) > 1e3 * jnp.finfo(wide.dtype).eps * norms(self.wide * self.root))[:, None]
+        wide *= (norms(wide) > 1e3 * jnp.finfo(wide.dtype).eps * norms(self.wide * self.root))[
+            :, None
+        ]
         return nuisance._replace(wide=span(wide, norms(wide)).q)
 
 
@@ -117,7 +119,7 @@ def ladder(
     return Ladder(root, *stack(local), *stack(wide))
 
 
-def choose(
+def choose_nuisance(
     steps: Ladder, x: Float[Array, "C R A"], slopes: Float[Array, "n R A"], lowest: int
 ) -> Nuisance:
     """The level, from `lowest`, that gives the regression of `slopes` on `x` the least variance."""

@@ -9,6 +9,8 @@ from jaxtyping import Array, Bool, Float
 
 from kkljax.linalg import matmul, nonzero, whitening
 
+_PIECE = 2000
+
 
 class Span(NamedTuple):
     """Regressors `x = r.T @ q`. The rows of `q` are orthonormal, but for those `x` cannot fill."""
@@ -30,12 +32,25 @@ def span(x: Float[Array, "C N"], reference: Float[Array, " C"]) -> Span:
     Unlike LAPACK's QR it is all matrix products, and it has a derivative at any rank.
     """
     eps, size = jnp.finfo(x.dtype).eps, jax.lax.stop_gradient(nonzero(reference))
-    first = whitening(matmul(x, x.T) / size / size[:, None], 10 * eps * len(x)) / size
+    first = whitening(inner(x, x) / size / size[:, None], 10 * eps * len(x)) / size
     rough = matmul(first, x)
-    gram = matmul(rough, rough.T)
+    gram = inner(rough, rough)
     second = whitening(gram, 10 * eps * len(x) ** 0.5)
     q, rank = matmul(second, rough), jnp.sum(matmul(second, gram) * second)
-    return Span(q, matmul(q, x.T), matmul(second, first), jnp.round(rank))
+    return Span(q, inner(q, x), matmul(second, first), jnp.round(rank))
+
+
+def inner(a: Float[Array, "C N"], b: Float[Array, "D N"]) -> Float[Array, "C D"]:
+    """`a @ b.T`. Long rows go in pieces, which keeps them in the cache and their sums accurate."""
+    if (count := a.shape[1] // _PIECE) < 8:
+        return matmul(a, b.T)
+
+    def add(index: Array, total: Array) -> Array:
+        left, right = (jax.lax.dynamic_slice_in_dim(x, index * _PIECE, _PIECE, 1) for x in (a, b))
+        return total + matmul(left, right.T)
+
+    rest = slice(count * _PIECE, None)
+    return jax.lax.fori_loop(0, count, add, matmul(a[:, rest], b[:, rest].T))
 
 
 def norms(x: Float[Array, "C ..."]) -> Float[Array, " C"]:
@@ -70,7 +85,9 @@ def solve(problem: Reduced, prior: Float[Array, "#n C"], sparse: bool = False) -
     if sparse:
         # A term must earn more than the best of all the idle ones would by chance.
         threshold = 2 * np.log(n * z.shape[1]) + 6
-        kept = jax.vmap(_prune, (0, 0, 0, None))(*jax.lax.stop_gradient((a, z)), prior > 0, threshold)
+        kept = jax.vmap(_prune, (0, 0, 0, None))(
+            *jax.lax.stop_gradient((a, z)), prior > 0, threshold
+        )
         a, prior = a * kept[:, None], prior * kept
     weights, root = jax.vmap(_ridge)(a, z)
     return Posterior(weights * prior, root * prior[..., None])
@@ -119,7 +136,11 @@ def _prune(
 
 def surprise(ratio: Array, above: Array, below: Array) -> Array:
     """A ratio of variances with these degrees of freedom, as a normal score (Paulson, 1942)."""
-    a, b, root = 2 / (9 * nonzero(above)), 2 / (9 * nonzero(below)), jnp.cbrt(jnp.minimum(ratio, 1e30))
+    a, b, root = (
+        2 / (9 * nonzero(above)),
+        2 / (9 * nonzero(below)),
+        jnp.cbrt(jnp.minimum(ratio, 1e30)),
+    )
     return ((1 - b) * root - (1 - a)) / jnp.sqrt(b * root**2 + a)
 
 
@@ -128,8 +149,6 @@ def serial_variance(
 ) -> tuple[Float[Array, " n"], Float[Array, ""]]:
     """The variance of noise that is correlated in time, from 32 stretches, and its freedom."""
     stretch = jnp.clip((clock + 1) * 16, 0, 31).astype(int)
-    sums = jax.lax.map(
-        lambda e: jax.ops.segment_sum((regressors.q * e).T, stretch, 32), residual
-    )
+    sums = jax.lax.map(lambda e: jax.ops.segment_sum((regressors.q * e).T, stretch, 32), residual)
     dof = jnp.sum(jnp.any(sums != 0, axis=(0, 2)), dtype=residual.dtype) - 1
     return jnp.sum(sums**2, axis=(1, 2)) / nonzero(regressors.rank) * (1 + 1 / nonzero(dof)), dof

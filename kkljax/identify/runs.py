@@ -42,7 +42,9 @@ def arrange(e: Experiments) -> Runs:
     first = path[0]
     if not e.whole:
         first = jnp.take_along_axis(path, present.argmax(axis=0)[None, None], axis=0)[0]
-    path = jnp.where(present[:, None], path - first, 0)
+    # Made once and flat: the compiler would otherwise transpose it anew for each of its uses.
+    flat = jnp.where(present[:, None], path - first, 0).reshape(n_samples, -1)
+    path = jax.lax.optimization_barrier(flat).reshape(path.shape)
     start = jnp.where(used, e.start.T + first, 0)
     dt = e.dt.astype(real).T if e.dt.ndim == 3 else e.dt.astype(real).reshape(-1, 1, 1)
     dt = jnp.broadcast_to(jnp.where(dt > 0, dt, jnp.nan), (n_samples - 1, *dt.shape[1:]))
@@ -60,9 +62,11 @@ def arrange(e: Experiments) -> Runs:
     frame = _frame(jax.lax.stop_gradient(start), e.origin, used)
     shift = (e.origin - frame.origin)[:, None, None]
     centres = None if e.centres is None else jnp.where(used, e.centres.astype(real).T + shift, 0)
-    parts = path, start, times, u, 0 if clock is None else clock
+    parts = start, times, u, 0 if clock is None else clock
     finite = jnp.isfinite(sum(jnp.sum(part) for part in parts))
-    return Runs(frame, (start + shift) * used, path, times, present, used, u, clock, centres, finite)
+    return Runs(
+        frame, (start + shift) * used, path, times, present, used, u, clock, centres, finite
+    )
 
 
 def _frame(start: Float[Array, "n R A"], origin: Float[Array, " n"], used: Array) -> Frame:

@@ -91,7 +91,9 @@ def evaluate(
             angle = (dx[place] + jnp.fmod(frame.origin[place], detail)) * (2 * np.pi / detail)
             return getattr(jnp, kind)(order * angle)
         low, high = detail
-        return legendre((dx[place] + (frame.origin[place] - low)) * (2 / (high - low)) - 1, order)[-1]
+        return legendre((dx[place] + (frame.origin[place] - low)) * (2 / (high - low)) - 1, order)[
+            -1
+        ]
 
     one = jnp.ones(dx.shape[1:], dx.dtype)
     return jnp.stack([functools.reduce(operator.mul, (value(*f) for f in t), one) for t in terms])
