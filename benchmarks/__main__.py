@@ -1,6 +1,6 @@
-"""Print every benchmark as a Markdown table: `python -m benchmarks [speed] [command] [accuracy]`.
+"""Print every benchmark as a Markdown table: `python -m benchmarks [PART ...]`.
 
-Those on real videos need `KKLJAX_DATA`, as docs/benchmarks.md describes.
+Those on real recordings need `KKLJAX_DATA`, as docs/benchmarks.md describes.
 """
 
 import argparse
@@ -10,9 +10,12 @@ import platform
 
 import jax
 
-from benchmarks import accuracy, command, speed
+from benchmarks import command, identify_accuracy, identify_speed, observe_accuracy, observe_speed
 
-PARTS = {"command": command.run, "speed": speed.run, "accuracy": accuracy.run}
+PARTS = {
+    part.__name__.removeprefix("benchmarks."): part.run
+    for part in (command, observe_speed, observe_accuracy, identify_speed, identify_accuracy)
+}
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")

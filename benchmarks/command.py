@@ -8,11 +8,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.report import real_video, table
+from benchmarks.report import recording, table
 
 
 def run():
-    if not (video := real_video("pendulum_red_apple.mp4")):
+    if not (video := recording("video/pendulum_red_apple.mp4")):
         return
     script = Path(__file__).with_name("script_pca.py")
     with tempfile.TemporaryDirectory() as out:

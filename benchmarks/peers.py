@@ -1,8 +1,10 @@
-"""The same jobs with NumPy, SciPy and scikit-learn, written for speed."""
+"""The same jobs with NumPy, SciPy, scikit-learn and PySINDy, written for speed."""
 
 import itertools
+import warnings
 
 import numpy as np
+import pysindy
 import scipy.signal
 from sklearn.decomposition import PCA
 
@@ -60,3 +62,17 @@ def delays(scores, count, lag):
     """Each row beside `count - 1` earlier ones, `lag` samples apart."""
     now = np.arange(len(scores))
     return np.hstack([scores[np.maximum(now - j * lag, 0)] for j in range(count)])
+
+
+def sindy(x, u, x_dot, library, dt, threshold=0):
+    """PySINDy's fit of f and g in one library."""
+    library = pysindy.ParameterizedLibrary(
+        parameter_library=pysindy.PolynomialLibrary(1),
+        feature_library=library,
+        num_parameters=np.shape(u[0])[-1],
+        num_features=np.shape(x[0])[-1],
+    )
+    plain = {} if threshold else {"alpha": 0, "unbias": False, "max_iter": 1}
+    with warnings.catch_warnings(action="ignore"):
+        model = pysindy.SINDy(pysindy.STLSQ(threshold=threshold, **plain), library)
+        return model.fit(x, t=dt, x_dot=x_dot, u=u)

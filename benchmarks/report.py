@@ -29,9 +29,9 @@ def table(title, header, rows):
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def real_video(name):
+def recording(name):
     """The path of a real recording, or None with a note."""
-    path = Path(os.environ.get("KKLJAX_DATA", "."), "video", name)
+    path = Path(os.environ.get("KKLJAX_DATA", "."), name)
     if not path.exists():
         print(f"\nSkipped {name}: KKLJAX_DATA does not lead to it.")
         return None

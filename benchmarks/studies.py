@@ -6,6 +6,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.io
+import scipy.signal
 
 import kkljax as kk
 from kkljax import systems
@@ -102,3 +104,11 @@ def missed_resets(seed):
 
 def running_clock(seed):
     return phase(seed, t0=np.random.default_rng(seed).permutation(140).reshape(35, 4) * 1.0)
+
+
+def stage(path):
+    """The EMPS record: velocity from the position under a 100 Hz low-pass, and the force."""
+    record = scipy.io.loadmat(path)
+    position = scipy.signal.filtfilt(*scipy.signal.butter(4, 100, fs=1000), record["qm"].ravel())
+    velocity = kk.Signal(np.gradient(position, DT), DT)
+    return kk.Experiments.from_record(velocity, record["vir"] * record["gtau"])

@@ -34,7 +34,9 @@ def errors(key):
 
 
 counts = np.array([4, 8, 16, 32, 64, 100])
-spread = np.percentile(jax.jit(jax.vmap(errors))(jax.random.split(jax.random.key(0), 40)), [10, 50, 90], 0)
+spread = np.percentile(
+    jax.jit(jax.vmap(errors))(jax.random.split(jax.random.key(0), 40)), [10, 50, 90], 0
+)
 
 figure = Figure(figsize=(10, 4), layout="constrained")
 left, right = figure.subplots(1, 2)

@@ -51,7 +51,7 @@ def simulate(
         process_noise: the standard deviation of a Gaussian term in x', drawn for each interval.
         sensor_noise: that of each sample. Either is a scalar or `(n,)`, and needs `key`.
         stiff: whether to use an implicit solver (Kvaerno5) rather than Tsit5.
-        tolerance: of each step, relative; by default 1e-6 in float32 and 1e-10 in float64.
+        tolerance: of each step, relative; by default 1e-10, or in float32 1e-6 (stiff: 2e-5).
     """
     x0, times, t0 = as_array(x0, "x0"), as_array(times, "times"), as_array(t0, "t0")
     if x0.ndim == 0 or times.ndim != 1 or len(times) == 0:
@@ -75,7 +75,7 @@ def simulate(
         require_finite(value, name)
     noise = [_level(value, x0.shape[-1], key) for value in (process_noise, sensor_noise)]
     real = float_type(x0)
-    tolerance = tolerance or (1e-6 if real == np.float32 else 1e-10)
+    tolerance = tolerance or (1e-10 if real == np.float64 else 2e-5 if stiff else 1e-6)
     dt = as_intervals(times[1:] - times[:-1], len(times))
     arrays = (a.astype(real) for a in (x0, times[:-1], dt, u, t0))
     return _simulate(plant, *arrays, *noise, key, bool(stiff), tolerance)
@@ -165,22 +165,28 @@ def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
     import optimistix
 
     # diffrax's own root finder asks more than float32 can give.
-    loose = optimistix.Chord(rtol=1e3 * tolerance, atol=1e3 * tolerance)
+    loose = optimistix.Chord(rtol=100 * tolerance, atol=100 * tolerance)
     solver = diffrax.Kvaerno5(root_finder=loose) if stiff else diffrax.Tsit5()
 
-    # Each interval has its own clock, since float32 cannot count a stiff plant's steps on a long
-    # one. It also puts every change of input, and every sample, at the end of a step.
+    # Each interval has its own clock from 0 to 1, since float32 cannot count a stiff plant's steps
+    # on a long one. It also puts every change of input, and every sample, at the end of a step.
     def advance(t: Array, dt: Array, x: Array, u: Array, push: Array) -> Array:
-        alive = jnp.isfinite(x).all()
-        term = diffrax.ODETerm(lambda s, x, _: jnp.asarray(plant(t + s, x, u), x.dtype) + push)
+        alive, limits = jnp.isfinite(x).all(), jnp.finfo(x.dtype)
+
+        def rate(s: Any, x: Array, _: Any) -> Array:
+            change = dt * (jnp.asarray(plant(t + s * dt, x, u), x.dtype) + push)
+            # diffrax retries a step that gives NaN, but not one that overflows.
+            return jnp.where(alive, jnp.where(abs(change) < limits.max / 1e3, change, jnp.nan), 0)
+
         # A step too small to move the clock ends a run that blows up, before it holds up the rest.
         control = diffrax.PIDController(
-            tolerance, tolerance / 100, dtmin=dt * jnp.finfo(x.dtype).eps / 100, force_dtmin=False
+            tolerance, tolerance / 100, dtmin=float(limits.eps) ** 2, force_dtmin=False
         )
         solution = diffrax.diffeqsolve(
-            term, solver, 0 * dt, dt * alive, dt, x,
+            diffrax.ODETerm(rate), solver, 0.0, 1.0, 1.0, jnp.where(alive, x, 0),
             stepsize_controller=control, max_steps=_MOST_STEPS, throw=False,
         )  # fmt: skip
-        return jnp.where(solution.result == diffrax.RESULTS.successful, solution.ys[0], jnp.nan)
+        solved = alive & (solution.result == diffrax.RESULTS.successful)
+        return jnp.where(solved, solution.ys[0], jnp.nan)
 
     return advance

@@ -70,7 +70,7 @@ _MESSAGES = {
     ),
     Status.SOLVER_FAILED: (
         "the solver ran out of steps or met NaN. Check that the solution stays finite; for a stiff "
-        "plant pass stiff=True, or sample more often"
+        "plant pass stiff=True, sample more often or use float64"
     ),
 }
 

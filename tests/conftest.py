@@ -5,6 +5,9 @@ import jax
 import numpy as np
 import pytest
 
+# The suite's time is nearly all compiling. The command's own tests run it as users do.
+jax.config.update("jax_disable_most_optimizations", True)
+
 
 @pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
 def dtype(request):

@@ -28,6 +28,12 @@ def test_the_example_runs(monkeypatch):
     assert Path("a.png").stat().st_size > 10_000
 
 
+def test_the_code_on_identifying_runs(capsys):
+    page = (ROOT / "docs/identifying.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
+    assert re.findall(r"```text\n(.*?)```", page, re.S)[0] in capsys.readouterr().out
+
+
 def test_ci_runs_the_readmes_test_command():
     (command,) = re.findall(r".*pytest\n", (ROOT / "README.md").read_text())
     assert command in (ROOT / ".ci/run").read_text()

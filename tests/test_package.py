@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import kkljax as kk
+from kkljax import systems
 
 PACKAGE = Path(kk.__file__).parent
 LAYERS = [
@@ -58,3 +59,15 @@ def test_lowers_for_accelerators(platform):
     assert "callback" not in text
     # Reduced precision is the default of both.
     assert all("HIGHEST" in line for line in re.findall(r"stablehlo.dot_general.*", text))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_a_study_lowers_for_accelerators(platform):
+    def study(key):
+        design = kk.design_experiments(key, [(-1, 1)] * 3, [(0, 1)] * 2, 12)
+        x = kk.simulate_runs(systems.bloch, *design[:2], 1e-3, 21, sensor_noise=1e-3, key=key).x
+        experiments = kk.Experiments(x, design.u, 1e-3, t0=design.order)
+        return kk.fit_control_field(experiments, kk.polynomial_basis(1)).interval(design.anchors)
+
+    traced = jax.jit(jax.vmap(study)).trace(jax.random.split(jax.random.key(0), 2))
+    assert "callback" not in traced.lower(lowering_platforms=(platform,)).as_text()

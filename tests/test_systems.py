@@ -1,23 +1,21 @@
 import numpy as np
 import pytest
-from scipy.integrate import solve_ivp
 
+import kkljax as kk
 from kkljax import systems
-from kkljax.simulation import simulate
 
 
-def test_the_oregonators_period(dtype):
-    t = np.arange(0, 60, 0.005)
-    x3 = np.asarray(simulate(systems.oregonator, np.array([0.5, 1, 0.2]), t))[:, 2]
+@pytest.mark.parametrize("stiff", [False, True])
+def test_the_oregonators_period(dtype, stiff):
+    t = np.arange(0, 40, 0.005)
+    x3 = np.asarray(kk.simulate(systems.oregonator, [0.5, 1, 0.2], t, stiff=stiff).x)[:, 2]
     rises = t[1:][(x3[:-1] < 0.15) & (x3[1:] >= 0.15)]
     assert np.diff(rises[1:]).mean() == pytest.approx(7.3774, abs=2e-3)
 
 
-@pytest.mark.parametrize(
-    ("field", "x0"),
-    [(systems.pendulum, [2, 0]), (systems.van_der_pol, [1, 0]), (systems.lorenz, [1, 1, 20])],
-)
-def test_simulation_agrees_with_scipy(field, x0):
-    t = np.linspace(0, 1, 11)
-    truth = solve_ivp(lambda _, x: field(x), (0, 1), x0, t_eval=t, rtol=1e-7, atol=1e-9).y.T
-    np.testing.assert_allclose(simulate(field, np.array(x0), t), truth, atol=1e-3)
+def test_the_neuron_rests_and_fires_at_the_known_rate():
+    t, currents = np.arange(0, 100, 0.02), np.array([0.0, 10]).reshape(2, 1, 1)
+    rest, v = kk.simulate(systems.hodgkin_huxley, [-65, 0.32, 0.05, 0.6], t, currents).x[..., 0]
+    spikes = t[1:][(v[:-1] < 0) & (v[1:] >= 0)]
+    assert rest[-1] == pytest.approx(-65, abs=0.05)
+    assert np.diff(spikes[1:]).mean() == pytest.approx(14.64, abs=0.05)

@@ -121,8 +121,8 @@ def labels(given: Any, count: int, letter: str) -> list[str]:
     """The names given, or x1, x2 and so on."""
     if given is None or isinstance(given, int):
         return [f"{letter}{i + 1}" for i in range(count)]
-    if isinstance(given, str) or len(given) != count:
-        raise ValueError(f"Give a list of {count} names for {letter}, not {given!r}.")
+    if isinstance(given, str) or len(set(given)) != count or len(given) != count:
+        raise ValueError(f"Give a list of {count} distinct names for {letter}, not {given!r}.")
     return list(map(str, given))
 
 

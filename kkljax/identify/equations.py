@@ -3,59 +3,47 @@
 from collections.abc import Sequence
 
 import numpy as np
-
-# The names of the terms, their coefficients for each state, and their typical sizes.
-Expansion = tuple[Sequence[str], np.ndarray, np.ndarray]
+from jaxtyping import Bool, Float
 
 
-def equations(
-    states: Sequence[str],
-    inputs: Sequence[str],
-    control: Expansion,
-    drift: Expansion | None,
-    digits: int,
-) -> str:
-    """One line for each state."""
-    lines = []
-    for i, state in enumerate(states):
-        parts = (
-            [f"f{i + 1}"] if drift is None else _parts(drift[0], _shown(drift, digits)[i], digits)
-        )
-        for entry, name in zip(_shown(control, digits)[i], inputs, strict=True):
-            factor = _parts(control[0], entry, digits)
-            if factor:
-                parts.append(
-                    f"{factor[0]} {name}" if len(factor) == 1 else f"({_join(factor)}) {name}"
-                )
-        lines.append(f"{state}' = {_join(parts)}")
-    return "\n".join(lines)
+def equation(state: str, drift: list[str], control: dict[str, list[str]]) -> str:
+    """One line, from the summands of the drift and those that multiply each input."""
+    parts = list(drift)
+    for name, factor in control.items():
+        if len(factor) > 1:
+            parts.append(f"({_join(factor)}) {name}")
+        elif factor:
+            parts.append(_times(factor[0], name))
+    return f"{state}' = {_join(parts)}"
 
 
-def combination(names: Sequence[str], coefficients: np.ndarray, digits: int = 3) -> str:
+def summands(names: Sequence[str], coefficients: Float[np.ndarray, " K"], digits: int) -> list[str]:
+    """Each term that is not zero, with its coefficient."""
+    pairs = zip(names, coefficients, strict=True)
+    return [_times(f"{value:.{digits}g}", name) for name, value in pairs if value != 0]
+
+
+def combination(names: Sequence[str], coefficients: Float[np.ndarray, " K"]) -> str:
     """A sum such as `u1 - 0.5 u2`."""
-    return _join(_parts(names, coefficients, digits))
+    return _join(summands(names, coefficients, 3))
 
 
-def _shown(expansion: Expansion, digits: int) -> np.ndarray:
-    """The coefficients, with zeros for those that are negligible in their equation."""
-    _, coefficients, sizes = expansion
-    share = np.abs(coefficients) * sizes
-    largest = share.max(axis=tuple(range(1, share.ndim)), keepdims=True)
-    return np.where(
-        (share < largest / 10**digits / 2) | (share < 1e-7 * largest.max()), 0, coefficients
-    )
+def negligible(
+    shares: Float[np.ndarray, "n C"], errors: Float[np.ndarray, "n C"], digits: int
+) -> Bool[np.ndarray, "n C"]:
+    """Terms that are lost in their own equation, or are noise and lost in the whole system.
+
+    Args:
+        shares, errors: what each term adds to a rate, in 1/s, and its standard error.
+    """
+    lost = 10.0**-digits / 2 * shares.max(axis=1, keepdims=True)
+    return (shares < lost) | ((shares < lost.max()) & ~(shares > 10 * errors))
 
 
-def _parts(names: Sequence[str], coefficients: np.ndarray, digits: int) -> list[str]:
-    parts = []
-    for name, value in zip(names, coefficients, strict=True):
-        number = f"{value:.{digits}g}"
-        if value != 0:
-            unit = number in ("1", "-1")
-            parts.append(
-                number if name == "1" else number[:-1] + name if unit else f"{number} {name}"
-            )
-    return parts
+def _times(number: str, name: str) -> str:
+    if name == "1":
+        return number
+    return number[:-1] + name if number in ("1", "-1") else f"{number} {name}"
 
 
 def _join(parts: Sequence[str]) -> str:

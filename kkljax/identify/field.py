@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from kkljax.arrays import as_array, is_traced, loses_digits
 from kkljax.identify import terms as basis_terms
 from kkljax.identify.bases import labels
-from kkljax.identify.equations import equations
+from kkljax.identify.equations import equation, negligible, summands
 from kkljax.identify.terms import Frame, Term
 from kkljax.linalg import matmul
 
@@ -102,6 +102,7 @@ class ControlField(Field):
     n_missing: Int[Array, ""]
     status: Int[Array, ""]
     unexcited: Float[Array, " m"]
+    input_size: Float[Array, " m"]  # typical, to judge which terms are worth printing
 
     def dynamics(self, t: Any, x: Any, u: Any) -> Float[Array, "*points n"]:
         """f(x) + g(x) u, in the form that `simulate` takes."""
@@ -118,11 +119,21 @@ class ControlField(Field):
         digits: int = 4,
     ) -> str:
         """The model as text, without the terms that are lost in `digits` significant digits."""
-        n, m = self._single().weights.shape[:2]
-        parts = [self] if self.drift is None else [self, self.drift]
-        control, *drift = ((p.names(states), *map(np.asarray, _plain(p)[::2])) for p in parts)
-        states, inputs = labels(states, n, "x"), labels(inputs, m, "u")
-        return equations(states, inputs, control, drift[0] if drift else None, digits)
+        n, m, k = self._single().weights.shape
+        fields = [self] if self.drift is None else [self, self.drift]
+        plain = [[np.asarray(a, float) for a in _plain(field)] for field in fields]
+        plain[0][2] = np.outer(self.input_size, plain[0][2])
+        values, errors = (np.hstack([p[i].reshape(n, -1) for p in plain]) for i in (0, 1))
+        sizes = np.hstack([p[2].ravel() for p in plain]) / np.asarray(self.frame.scale)[:, None]
+        values[negligible(np.abs(values) * sizes, errors * sizes, digits)] = 0
+        names, lines = [field.names(states) for field in fields], []
+        for i, state in enumerate(labels(states, n, "x")):
+            rows = (summands(names[0], row, digits) for row in values[i, : m * k].reshape(m, k))
+            drift = summands(names[1], values[i, m * k :], digits) if self.drift else [f"f{i + 1}"]
+            lines.append(
+                equation(state, drift, dict(zip(labels(inputs, m, "u"), rows, strict=True)))
+            )
+        return "\n".join(lines)
 
     def __str__(self) -> str:
         return repr(self) if is_traced(self) or self.status.ndim else self.equations()

@@ -209,4 +209,5 @@ def _result(
         n_missing=jnp.asarray(e.n_missing),
         status=status,
         unexcited=verdict.direction,
+        input_size=jnp.abs(runs.u).max(axis=(1, 2)),
     )

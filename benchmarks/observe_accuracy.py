@@ -6,7 +6,7 @@ from sklearn.decomposition import PCA
 
 import kkljax as kk
 from benchmarks import peers
-from benchmarks.report import real_video, table
+from benchmarks.report import recording, table
 from kkljax import systems
 from kkljax.simulation import simulate
 
@@ -45,13 +45,13 @@ def simulated():
 
 def real():
     for name, (fps, (x, y, width, height), rule) in VIDEOS.items():
-        if path := real_video(name):
+        if path := recording(f"video/{name}"):
             video = kk.read_video(path, fps=fps)
             region = video.values.reshape(-1, *video.frame_shape)[:, y : y + height, x : x + width]
             mass = rule(region[..., 0].astype(int), region[..., 1]).sum(axis=1)
             velocity = np.gradient(mass @ np.arange(width) / mass.sum(axis=1), video.times)
             yield name, *compare(video, velocity[:, None])
-    if path := real_video("cardiomyocyte_beating.avi"):
+    if path := recording("video/cardiomyocyte_beating.avi"):
         # It has no tracked state, so contraction is the distance from the median frame.
         video = kk.read_video(path)
         rest = np.median(video.values, axis=0)
