@@ -23,9 +23,8 @@ parts = parser.parse_args().parts or list(PARTS)
 if unknown := set(parts) - set(PARTS):
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 
-versions = [
-    f"{n} {importlib.metadata.version(n)}" for n in ("jax", "numpy", "scipy", "scikit-learn")
-]
+libraries = "jax", "numpy", "scipy", "scikit-learn", "pysindy"
+versions = [f"{name} {importlib.metadata.version(name)}" for name in libraries]
 print(f"{os.cpu_count()} {platform.machine()} cores, JAX on {jax.devices()[0].device_kind}")
 print(f"Python {platform.python_version()}, {', '.join(versions)}")
 for part in parts:

@@ -62,9 +62,9 @@ def fitting(n_anchors):
         row("kkljax, all inside jit", functools.partial(jax.jit(ours), x, u)),
         row("kkljax, joint", lambda: ours(x, u, drift_basis=s.basis)),
         ("PySINDy, one slope a run", peer(one_slope), ""),
-        ("PySINDy, a list of runs", 1e3 * once(usual), ""),
     ]
     if n_anchors < 1000:
+        rows.append(("PySINDy, a list of runs", peer(usual), ""))
         batch = functools.partial(jax.jit(jax.vmap(ours, (0, None))), np.stack([x] * 32), u)
         rows.insert(3, row("kkljax, vmap, each of 32", batch, 32))
     return [(f"{count:,}", name, ms, ms / rows[0][1], first) for name, ms, first in rows]

@@ -1,5 +1,6 @@
 """Trajectories of a plant, by diffrax: one run, or a whole perturbation study."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from kkljax.arrays import as_array, float_type, is_traced, require_count, require_finite
 from kkljax.signal import as_intervals
-from kkljax.status import Status
+from kkljax.status import Status, first_failure
 
 Plant = Callable[[Float[Array, ""], Float[Array, " n"], Float[Array, " m"]], Float[Array, " n"]]
 
@@ -73,12 +74,12 @@ def simulate(
         ) from None
     for name, value in ("x0", x0), ("u", u), ("t0", t0):
         require_finite(value, name)
-    noise = [_level(value, x0.shape[-1], key) for value in (process_noise, sensor_noise)]
+    process, sensor = (_level(level, x0.shape[-1], key) for level in (process_noise, sensor_noise))
     real = float_type(x0)
     tolerance = tolerance or (1e-10 if real == np.float64 else 2e-5 if stiff else 1e-6)
     dt = as_intervals(times[1:] - times[:-1], len(times))
-    arrays = (a.astype(real) for a in (x0, times[:-1], dt, u, t0))
-    return _simulate(plant, *arrays, *noise, key, bool(stiff), tolerance)
+    arrays = [a.astype(real) for a in (x0, times[:-1], dt, u, t0)]
+    return _simulate(plant, arrays, process, sensor, key, bool(stiff), tolerance)
 
 
 def simulate_runs(
@@ -117,17 +118,14 @@ def _level(noise: Any, n: int, key: PRNGKeyArray | None) -> Any:
 @eqx.filter_jit
 def _simulate(
     plant: Plant,
-    x0: Array,
-    starts: Array,
-    dt: Array,
-    u: Array,
-    t0: Array,
+    arrays: list[Any],
     process: Array | None,
     sensor: Array | None,
     key: Any,
     stiff: bool,
     tolerance: float,
 ) -> Trajectory:
+    x0, starts, dt, u, t0 = arrays
     runs, n = jnp.broadcast_shapes(x0.shape[:-1], u.shape[:-2], t0.shape), x0.shape[-1]
     x0, u, t0 = (
         jnp.broadcast_to(a, (*runs, *tail)).reshape(int(np.prod(runs)), *tail)
@@ -136,14 +134,13 @@ def _simulate(
     rate = jax.eval_shape(lambda *a: jnp.asarray(plant(*a)), t0[0], x0[0], u[0, 0])
     if rate.shape != (n,):
         raise ValueError(f"plant(t, x, u) must have the shape of x, ({n},), not {rate.shape}.")
-    advance = jax.vmap(_stepper(plant, stiff, tolerance), (0, None, 0, 0, 0))
+    advance = _stepper(plant, stiff, tolerance)
 
     def draw(level: Array | None, stream: Any, shape: tuple[int, ...]) -> Array:
         if level is None:
             return jnp.zeros(shape, x0.dtype)
-        return jax.random.normal(jax.random.fold_in(key, stream), shape, x0.dtype) * level.astype(
-            x0.dtype
-        )
+        unit = jax.random.normal(jax.random.fold_in(key, stream), shape, x0.dtype)
+        return unit * level.astype(x0.dtype)
 
     def interval(x: Array, k: Array) -> tuple[Array, Array]:
         held = u[:, jnp.minimum(k, u.shape[1] - 1)]
@@ -152,31 +149,34 @@ def _simulate(
 
     later = jax.lax.scan(interval, x0, jnp.arange(len(dt)))[1] if len(dt) else x0[None][:0]
     x = jnp.concatenate([x0[None], later]).swapaxes(0, 1)
-    status = jnp.where(jnp.isfinite(x[:, -1]).all(axis=1), 0, Status.SOLVER_FAILED).astype(
-        jnp.int32
-    )
+    status = first_failure({Status.SOLVER_FAILED: ~jnp.isfinite(x[:, -1]).all(axis=1)})
     return Trajectory((x + draw(sensor, 0, x.shape)).reshape(*runs, -1, n), status.reshape(runs))
 
 
 def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
-    """A function that takes one state over one interval, or to NaN."""
+    """A function that takes each run's state over one interval, or to NaN."""
     # Here, so that importing the package does not load them.
     import diffrax
     import optimistix
 
-    # diffrax's own root finder asks more than float32 can give.
-    loose = optimistix.Chord(rtol=100 * tolerance, atol=100 * tolerance)
+    # diffrax's own root finder asks more than the float type can give.
+    slack = max(100 * tolerance, 1e-7)
+    loose: Any = optimistix.Chord(rtol=slack, atol=slack)
     solver = diffrax.Kvaerno5(root_finder=loose) if stiff else diffrax.Tsit5()
 
     # Each interval has its own clock from 0 to 1, since float32 cannot count a stiff plant's steps
     # on a long one. It also puts every change of input, and every sample, at the end of a step.
-    def advance(t: Array, dt: Array, x: Array, u: Array, push: Array) -> Array:
+    def change(s: Any, t: Array, dt: Array, x: Array, u: Array, push: Array) -> Array:
+        return dt * (jnp.asarray(plant(t + s * dt, x, u), x.dtype) + push)
+
+    @functools.partial(jax.vmap, in_axes=(0, None, 0, 0, 0))
+    def adaptive(t: Array, dt: Array, x: Array, u: Array, push: Array) -> Array:
         alive, limits = jnp.isfinite(x).all(), jnp.finfo(x.dtype)
 
         def rate(s: Any, x: Array, _: Any) -> Array:
-            change = dt * (jnp.asarray(plant(t + s * dt, x, u), x.dtype) + push)
+            value = change(s, t, dt, x, u, push)
             # diffrax retries a step that gives NaN, but not one that overflows.
-            return jnp.where(alive, jnp.where(abs(change) < limits.max / 1e3, change, jnp.nan), 0)
+            return jnp.where(alive, jnp.where(abs(value) < limits.max / 1e3, value, jnp.nan), 0)
 
         # A step too small to move the clock ends a run that blows up, before it holds up the rest.
         control = diffrax.PIDController(
@@ -189,4 +189,18 @@ def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
         solved = alive & (solution.result == diffrax.RESULTS.successful)
         return jnp.where(solved, solution.ys[0], jnp.nan)
 
-    return advance
+    def one_step(t: Array, dt: Array, x: Array, u: Array, push: Array) -> tuple[Array, Array]:
+        rates = jax.vmap(change, (None, 0, None, 0, 0, 0))
+        term: Any = diffrax.ODETerm(lambda s, x, _: rates(s, t, dt, x, u, push))
+        ends = jnp.zeros((), x.dtype), jnp.ones((), x.dtype)
+        state = solver.init(term, *ends, x, None)
+        after, error, *_ = solver.step(term, *ends, x, None, state, False)
+        return after, jnp.all(abs(error) <= tolerance * (0.01 + abs(x)))
+
+    def advance(*runs: Array) -> Array:
+        # Closely sampled runs need one step each, which is far quicker without a controller. The
+        # trial has no derivative, as that of a failed step may be NaN.
+        enough = one_step(*jax.lax.stop_gradient(runs))[1]
+        return jax.lax.cond(enough, lambda *runs: one_step(*runs)[0], adaptive, *runs)
+
+    return adaptive if stiff else advance

@@ -69,5 +69,5 @@ def _test(experiments: Experiments, layout: Layout) -> Affinity:
     status, direction = excitation_of(runs, layout, found)
     blind = (extra < 1) | (dof <= 0).any()
     status = jnp.where((status == 0) & blind, jnp.int32(Status.TOO_FEW_LEVELS), status)
-    size = jnp.sqrt(curved / nonzero(total))
-    return Affinity(*nan_unless(status == 0, (p_value, size)), status, direction)
+    p_value, size = nan_unless(status == 0, (p_value, jnp.sqrt(curved / nonzero(total))))
+    return Affinity(p_value, size, status, direction)

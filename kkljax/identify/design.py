@@ -44,8 +44,8 @@ def design_experiments(
         as_bounds(input_bounds, "input_bounds"),
     )
     n_anchors, m = require_count(n_anchors, "n_anchors"), len(inputs)
-    n_corners = 2 ** m.bit_length()
-    n_runs = n_corners + 2 if n_runs is None else require_count(n_runs, "n_runs")
+    n_corners, n_inner = 2 ** m.bit_length(), 2 * (n_runs is None)
+    n_runs = n_corners + n_inner if n_runs is None else require_count(n_runs, "n_runs")
     if n_runs <= m:
         raise ValueError(f"{m} inputs need at least {m + 1} runs for each anchor, not {n_runs}.")
     for_anchors, for_signs, for_inner, for_order = jax.random.split(key, 4)
@@ -56,7 +56,6 @@ def design_experiments(
     corners = (-1.0) ** np.bitwise_count(np.arange(n_corners)[:, None] & columns)
     if n_runs < n_corners:  # too few for that, so a corner and its neighbours
         corners = 1 - 2 * np.eye(m + 1, m, -1)
-    n_inner = 2 if n_runs % len(corners) == 2 and n_runs > len(corners) else 0
     levels = np.resize(corners, (n_runs - n_inner, m))
     levels = levels * jax.random.rademacher(for_signs, (n_anchors, 1, m), float)
     inner = jax.random.uniform(for_inner, (n_anchors, n_inner, m), minval=-0.6, maxval=0.6)

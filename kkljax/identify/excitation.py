@@ -21,7 +21,7 @@ class Excitation(NamedTuple):
 
 def judge_inputs(
     runs: Runs,
-    acts: Bool[np.ndarray, "n m"],
+    allowed: Bool[np.ndarray, "n m K"],
     by_anchor: bool,
     free: tuple[Float[Array, "m N"], Float[Array, "m N"]] | None,
 ) -> Excitation:
@@ -66,7 +66,7 @@ def judge_inputs(
         tests[Status.INPUTS_FOLLOW_STATE] = keeps(*free, share, jnp.ones_like(units))
 
     margins, sizes = (jnp.stack(part) for part in zip(*tests.values(), strict=True))
-    sets = np.unique(acts, axis=0)[:, :, None]
+    sets = np.unique(allowed.any(axis=2), axis=0)[:, :, None]
     values, vectors = jnp.linalg.eigh(
         jnp.where(sets & sets.mT, jnp.nan_to_num(margins[:, None]), eye)
     )

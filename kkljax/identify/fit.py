@@ -94,7 +94,7 @@ def excitation_of(runs: Runs, layout: Layout, found: drift_free.DriftFree) -> Ex
     if runs.centres is not None:
         centred = (runs.u - mean_over_runs(runs.u, runs.used)[:, None, None]) * found.nuisance.root
         free = centred.reshape(len(centred), -1), found.nuisance.remove(runs.u)
-    return judge_inputs(runs, layout.allowed.any(axis=2), True, free)
+    return judge_inputs(runs, layout.allowed, True, free)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
@@ -111,7 +111,7 @@ def _fit(e: Experiments, layout: Layout, drift: Layout | None, sparse: bool) -> 
         prior = jnp.hstack([jnp.broadcast_to(p, (rows, p.shape[1])) for p in (drifts, prior)])
         features = functools.partial(evaluate, drift.terms, runs.frame)
         problem, free = joint.regress(runs, features, control, prior.shape[1])
-        order, verdict = None, judge_inputs(runs, layout.allowed.any(axis=2), False, free)
+        order, verdict = None, judge_inputs(runs, layout.allowed, False, free)
     return _result(
         e, runs, layout, drift, solve(problem, prior, sparse), problem.dof, order, verdict
     )
@@ -140,7 +140,8 @@ def _fit_drift(e: Experiments, g: ControlField, layout: Layout, sparse: bool) ->
     )
     ok = runs.finite & jnp.isfinite(weights).all()
     status = jnp.where(g.status != 0, g.status, jnp.where(ok, 0, Status.BAD_RUNS))
-    drift = Field(layout.terms, runs.frame, *nan_unless(status == 0, (weights, root)), dof)
+    weights, root = nan_unless(status == 0, (weights, root))
+    drift = Field(layout.terms, runs.frame, weights, root, dof)
     return dataclasses.replace(g, drift=drift, status=status.astype(g.status.dtype))
 
 
@@ -161,7 +162,7 @@ def _fit_paper(e: Experiments, layout: Layout) -> ControlField:
     weights = jax.vmap(lambda y, has: jnp.linalg.lstsq(x * has, y.ravel())[0] * has)(
         y, layout.allowed.reshape(len(y), -1)
     )
-    verdict = judge_inputs(runs, layout.allowed.any(axis=2), True, None)
+    verdict = judge_inputs(runs, layout.allowed, True, None)
     posterior = Posterior(weights, jnp.zeros_like(weights)[..., None])
     return _result(e, runs, layout, None, posterior, 0 * y[:, 0, 0], None, verdict)
 

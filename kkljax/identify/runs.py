@@ -59,7 +59,7 @@ def arrange(e: Experiments) -> Runs:
         early, late = t0.min(where=used, initial=jnp.inf), t0.max(where=used, initial=-jnp.inf)
         clock = jnp.where(used, (2 * t0 - early - late) / nonzero(late - early), 0)
 
-    frame = _frame(jax.lax.stop_gradient(start), e.origin, used)
+    frame = _frame(jax.lax.stop_gradient(start), jnp.asarray(e.origin), used)
     shift = (e.origin - frame.origin)[:, None, None]
     centres = None if e.centres is None else jnp.where(used, e.centres.astype(real).T + shift, 0)
     parts = start, times, u, 0 if clock is None else clock

@@ -22,6 +22,12 @@ def test_any_number_of_runs_is_well_conditioned(m, n_runs):
     )
 
 
+@pytest.mark.parametrize("m", [1, 2, 4])
+def test_the_default_runs_can_show_curvature(m):
+    u = np.asarray(kk.design_experiments(KEY, (0, 1), [(0, 1)] * m, 3).u)
+    assert all(len(set(levels)) == 4 for levels in u[0].T)
+
+
 def test_anchors_fill_the_box_and_the_order_is_a_shuffle():
     design = kk.design_experiments(KEY, [(0, 4), (10, 14)], (0, 1), 64)
     counts = np.histogram2d(*design.anchors.T, 4, [(0, 4), (10, 14)])[0]
