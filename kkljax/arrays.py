@@ -18,6 +18,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def under_trace(*trees: Any) -> bool:
+    """Whether any value is traced, or jit would trace even what is computed from constants."""
+    return is_traced(trees, jnp.add(0, 0))
+
+
 def as_array(x: Any, name: str, *, complex_ok: bool = False) -> AnyArray:
     """`x` as a numeric array that JAX accepts, copied only if it has to be."""
     if isinstance(x, list | tuple) and is_traced(x):

@@ -10,11 +10,15 @@ from pathlib import Path
 
 import numpy as np
 
+from kkljax.memory import capacity
 from kkljax.observe.fit import fit_with_states
 from kkljax.outputs import staged, write_states
-from kkljax.video.read import read_video
+from kkljax.video.read import open_video
 
 _FILES = ["states.csv", "portrait.png", "time_courses.png", "variance.png", "pixels.png"]
+
+# Frames held in memory are decoded once, not three times. With more, the command would pass 2 GiB.
+_MOST_LOADED = 1.15 * 2**30
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,8 +80,11 @@ def _observe(arguments: argparse.Namespace) -> None:
     with staged(arguments.out, _FILES) as folder:
         _say(f"Reading {arguments.video}")
         options = {name: getattr(arguments, name) for name in ("roi", "start", "stop", "fps")}
-        y = read_video(arguments.video, **options, progress=sys.stderr.isatty())
-        _say(f"Fitting an observer to {len(y):,} frames")
+        video = open_video(arguments.video, **options, progress=sys.stderr.isatty())
+        y = video.load() if video.nbytes < min(_MOST_LOADED, capacity() / 4) else video
+        _say(
+            f"Fitting an observer to {video.expected:,} frames" + ", in three passes" * (y is video)
+        )
         observer, fitted = fit_with_states(y, arguments.components)
         states, times, burn_in = np.asarray(fitted), np.asarray(y.times), float(observer.burn_in)
         _say("Drawing")
@@ -90,8 +97,7 @@ def _observe(arguments: argparse.Namespace) -> None:
         )
         for name, figure in zip(_FILES[1:], figures, strict=True):
             figure.savefig(folder / name)
-    assert y.frame_shape is not None
-    height, width = y.frame_shape[:2]
+    height, width = video.frame_shape[:2]
     print(f"{len(y):,} frames of {width} x {height}, from {times[0]:.4g} to {times[-1]:.4g} s")
     share = np.asarray(observer.variance_ratio).sum()
     print(f"{states.shape[1]} components hold {share:.1%} of the filters' variance")

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from kkljax import lapack
+
 # GPUs and TPUs round the factors of a product to 10 or 7 bits unless told otherwise.
 matmul = functools.partial(jnp.matmul, precision="highest")
 
@@ -74,8 +76,8 @@ def subspace(a: Float[Array, "T n"], k: int) -> Float[Array, "k n"]:
 def whitening(gram: Float[Array, "n n"], ridge: Any) -> Float[Array, "n n"]:
     """A triangular `w` for which `w @ (gram + ridge * I) @ w.T` is the identity."""
     eye = np.eye(len(gram), dtype=gram.dtype)
-    factor = jnp.linalg.cholesky(gram + (ridge * eye).astype(gram.dtype), symmetrize_input=False)
-    return jax.scipy.linalg.solve_triangular(factor, eye, lower=True)
+    factor = lapack.cholesky(gram + (ridge * eye).astype(gram.dtype))
+    return lapack.solve_triangular(factor, eye, lower=True)
 
 
 def _principal_mixes(rows: Float[Array, "n T"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
@@ -85,8 +87,8 @@ def _principal_mixes(rows: Float[Array, "n T"]) -> tuple[Float[Array, " n"], Flo
     """
     gram, eps = matmul(rows, rows.T), jnp.finfo(rows.dtype).eps
     ridge = 2 * len(rows) * eps * jnp.diag(gram) + eps**3 * nonzero(jnp.trace(gram))
-    factor = jnp.linalg.cholesky(gram + jnp.diag(ridge), symmetrize_input=False)
-    _, sizes, mixes = jnp.linalg.svd(factor.T)
+    factor = lapack.cholesky(gram + jnp.diag(ridge))
+    _, sizes, mixes = lapack.svd(factor.T)
     return sizes**2, mixes
 
 
@@ -112,8 +114,8 @@ def leading_directions(a: Float[Array, "T n"], k: int, iterate: bool = True) -> 
 def _direct(a: Float[Array, "T n"], k: int) -> tuple[Array, Array]:
     """The first `k + 1` right singular vectors by a full SVD, and their images."""
     # The triangular factor has the same right vectors, and spares the left ones.
-    small = jnp.linalg.qr(a, mode="r") if len(a) > a.shape[1] else a
-    vectors = jnp.linalg.svd(small, full_matrices=False)[2][: k + 1]
+    small = lapack.qr(a, mode="r") if len(a) > a.shape[1] else a
+    vectors = lapack.svd(small, full_matrices=False)[2][: k + 1]
     return vectors, _images(a, vectors)
 
 

@@ -76,6 +76,8 @@ def simulate(
         require_finite(value, name)
     process, sensor = (_level(level, x0.shape[-1], key) for level in (process_noise, sensor_noise))
     real = float_type(x0)
+    if tolerance is not None and not 0 < tolerance < 1:
+        raise ValueError(f"tolerance must lie between 0 and 1, such as 1e-8, not {tolerance}.")
     tolerance = tolerance or (1e-10 if real == np.float64 else 2e-5 if stiff else 1e-6)
     dt = as_intervals(times[1:] - times[:-1], len(times))
     arrays = [a.astype(real) for a in (x0, times[:-1], dt, u, t0)]
@@ -99,7 +101,9 @@ def simulate_runs(
             "anchors must have shape (anchors, n) or (anchors, runs, n), and u (runs, m) or "
             f"(anchors, runs, m), not {anchors.shape} and {u.shape}."
         )
-    times = as_intervals(dt, 2).reshape(()) * np.arange(require_count(n_samples, "n_samples"))
+    if np.ndim(dt):
+        raise ValueError("dt must be a scalar. For uneven samples, give their times to simulate.")
+    times = as_intervals(dt, 2) * np.arange(require_count(n_samples, "n_samples"))
     starts = anchors[:, None] if anchors.ndim == 2 else anchors
     return simulate(plant, starts, times, u[..., None, :], **options)
 
@@ -142,19 +146,20 @@ def _simulate(
         unit = jax.random.normal(jax.random.fold_in(key, stream), shape, x0.dtype)
         return unit * level.astype(x0.dtype)
 
-    def interval(x: Array, k: Array) -> tuple[Array, Array]:
+    def interval(state: tuple[Array, Array], k: Array) -> tuple[tuple[Array, Array], Array]:
         held = u[:, jnp.minimum(k, u.shape[1] - 1)]
-        x = advance(t0 + starts[k], dt[k], x, held, draw(process, k + 1, x.shape))
-        return x, x
+        state = advance(t0 + starts[k], dt[k], *state, held, draw(process, k + 1, x0.shape))
+        return state, state[0]
 
-    later = jax.lax.scan(interval, x0, jnp.arange(len(dt)))[1] if len(dt) else x0[None][:0]
+    first = x0, jnp.zeros((len(x0), 1), x0.dtype)
+    later = jax.lax.scan(interval, first, jnp.arange(len(dt)))[1] if len(dt) else x0[None][:0]
     x = jnp.concatenate([x0[None], later]).swapaxes(0, 1)
     status = first_failure({Status.SOLVER_FAILED: ~jnp.isfinite(x[:, -1]).all(axis=1)})
     return Trajectory((x + draw(sensor, 0, x.shape)).reshape(*runs, -1, n), status.reshape(runs))
 
 
 def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
-    """A function that takes each run's state over one interval, or to NaN."""
+    """A function that takes each run's state, and its size so far, over one interval or to NaN."""
     # Here, so that importing the package does not load them.
     import diffrax
     import optimistix
@@ -169,12 +174,14 @@ def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
     def change(s: Any, t: Array, dt: Array, x: Array, u: Array, push: Array) -> Array:
         return dt * (jnp.asarray(plant(t + s * dt, x, u), x.dtype) + push)
 
-    @functools.partial(jax.vmap, in_axes=(0, None, 0, 0, 0))
-    def adaptive(t: Array, dt: Array, x: Array, u: Array, push: Array) -> Array:
+    changes = jax.vmap(change, (None, 0, None, 0, 0, 0))
+
+    @functools.partial(jax.vmap, in_axes=(0, None, 0, 0, 0, 0))
+    def adaptive(t: Array, dt: Array, x: Array, unit: Array, u: Array, push: Array) -> Array:
         alive, limits = jnp.isfinite(x).all(), jnp.finfo(x.dtype)
 
         def rate(s: Any, x: Array, _: Any) -> Array:
-            value = change(s, t, dt, x, u, push)
+            value = change(s, t, dt, x * unit, u, push) / unit
             # diffrax retries a step that gives NaN, but not one that overflows.
             return jnp.where(alive, jnp.where(abs(value) < limits.max / 1e3, value, jnp.nan), 0)
 
@@ -183,24 +190,29 @@ def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
             tolerance, tolerance / 100, dtmin=float(limits.eps) ** 2, force_dtmin=False
         )
         solution = diffrax.diffeqsolve(
-            diffrax.ODETerm(rate), solver, 0.0, 1.0, 1.0, jnp.where(alive, x, 0),
+            diffrax.ODETerm(rate), solver, 0.0, 1.0, 1.0, jnp.where(alive, x / unit, 0),
             stepsize_controller=control, max_steps=_MOST_STEPS, throw=False,
         )  # fmt: skip
         solved = alive & (solution.result == diffrax.RESULTS.successful)
-        return jnp.where(solved, solution.ys[0], jnp.nan)
+        return jnp.where(solved, solution.ys[0] * unit, jnp.nan)
 
-    def one_step(t: Array, dt: Array, x: Array, u: Array, push: Array) -> tuple[Array, Array]:
-        rates = jax.vmap(change, (None, 0, None, 0, 0, 0))
-        term: Any = diffrax.ODETerm(lambda s, x, _: rates(s, t, dt, x, u, push))
+    def one_step(t: Array, dt: Array, x: Array, unit: Array, u: Array, push: Array) -> tuple:
+        term: Any = diffrax.ODETerm(lambda s, x, _: changes(s, t, dt, x, u, push))
         ends = jnp.zeros((), x.dtype), jnp.ones((), x.dtype)
         state = solver.init(term, *ends, x, None)
         after, error, *_ = solver.step(term, *ends, x, None, state, False)
-        return after, jnp.all(abs(error) <= tolerance * (0.01 + abs(x)))
+        return after, jnp.all(abs(error) <= tolerance * (0.01 * unit + abs(x)))
 
-    def advance(*runs: Array) -> Array:
+    def advance(t: Array, dt: Array, x: Array, size: Array, u: Array, push: Array) -> tuple:
+        # Errors of a state near zero are judged beside the run's size, if that is under 1.
+        reach = jnp.maximum(abs(x), abs(changes(0.618, t, dt, x, u, push)))
+        size = jax.lax.stop_gradient(jnp.maximum(size, reach.max(axis=1, keepdims=True)))
+        runs = t, dt, x, jnp.where((size > 0) & (size < 1), size, 1), u, push
+        if stiff:
+            return adaptive(*runs), size
         # Closely sampled runs need one step each, which is far quicker without a controller. The
         # trial has no derivative, as that of a failed step may be NaN.
         enough = one_step(*jax.lax.stop_gradient(runs))[1]
-        return jax.lax.cond(enough, lambda *runs: one_step(*runs)[0], adaptive, *runs)
+        return jax.lax.cond(enough, lambda *runs: one_step(*runs)[0], adaptive, *runs), size
 
-    return adaptive if stiff else advance
+    return advance

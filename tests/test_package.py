@@ -13,7 +13,8 @@ from kkljax import systems
 
 PACKAGE = Path(kk.__file__).parent
 LAYERS = [
-    {"arrays", "linalg", "signal", "status"},
+    {"arrays", "lapack", "linalg", "memory", "serial", "signal", "status", "stream"},
+    {"batching"},
     {"observe", "identify"},
     {"simulation", "systems"},
     {"video", "plots", "outputs"},

@@ -35,7 +35,7 @@ def design_experiments(
 
     Args:
         state_bounds, input_bounds: a pair `(low, high)` for each state, and for each input.
-        n_anchors: at least as many as the basis has terms.
+        n_anchors: best twice as many as the basis has terms, or more.
         n_runs: for each anchor. By default, the corners that make the inputs orthogonal, and two
             runs inside the bounds, which let `affinity_test` see curvature.
     """
@@ -70,13 +70,15 @@ def _within(bounds: Float[np.ndarray, "c 2"], share: Float[Array, "*shape c"]) -
 
 
 def _spread(key: PRNGKeyArray, count: int, n: int) -> Float[Array, "count n"]:
-    """Points of the unit cube that are evenly spaced along every axis, and fill it well.
+    """Points of the unit cube that are evenly spread along every axis, and fill it well.
 
     They are the ranks of a Kronecker sequence on the generalised golden ratio, shifted at random.
+    Each is jittered, since points of a lattice often lie where a basis cannot tell its terms apart.
     """
     ratio = 2.0
     for _ in range(40):
         ratio = (1 + ratio) ** (1 / (n + 1))
     points = np.outer(np.arange(count), ratio ** -np.arange(1, n + 1)) % 1
-    ranks = jnp.argsort(jnp.argsort((points + jax.random.uniform(key, (n,))) % 1, axis=0), axis=0)
-    return (ranks + 0.5) / count
+    shifts = jax.random.uniform(key, (count + 1, n))
+    ranks = jnp.argsort(jnp.argsort((points + shifts[0]) % 1, axis=0), axis=0)
+    return (ranks + 0.1 + 0.8 * shifts[1:]) / count

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from kkljax import lapack
 from kkljax.identify.runs import Runs, anchor_means, mean_over_runs
 from kkljax.linalg import matmul, nonzero
 from kkljax.status import Status, first_failure
@@ -48,7 +49,9 @@ def judge_inputs(
         size = jnp.sqrt(jnp.where(varies, jnp.diag(gram), 1))
         return gram * varies * varies[:, None] / size / size[:, None] - 1e-5 * eye, size * units
 
-    def keeps(before: Array, after: Array, share: float, units: Array) -> tuple[Array, Array]:
+    def keeps(
+        before: Array, after: Array, share: Array | float, units: Array
+    ) -> tuple[Array, Array]:
         size = jnp.sqrt(nonzero(jnp.sum(before**2, axis=1)))
         margin = matmul(after, after.T) - share * matmul(before, before.T)
         return margin / size / size[:, None], size * units
@@ -57,19 +60,18 @@ def judge_inputs(
     tests = {Status.INPUTS_COLLINEAR: varied(overall(u)), Status.INPUTS_UNMATCHED: varied(compared)}
     if runs.clock is not None:
         clock = within(jax.lax.stop_gradient(runs.clock)[None])
-        clock *= jnp.abs(clock).max() > 1e3 * eps
+        clock *= jnp.abs(clock).max() > 10 * eps
         steady = matmul(matmul(compared, clock.T), clock) / nonzero(jnp.sum(clock**2))
         tests[Status.INPUTS_FOLLOW_CLOCK] = keeps(compared, compared - steady, 1e-2, units)
     if free is not None:
         # A drift basis cannot follow all of a feedback law, and noise in a record fills the gap.
-        share = 1e-4 if by_anchor or runs.centres is None else 1e-2
+        least = 1e-4 if by_anchor or runs.centres is None else 1e-2
+        share = jnp.clip(3 * runs.blur, least, 0.05)
         tests[Status.INPUTS_FOLLOW_STATE] = keeps(*free, share, jnp.ones_like(units))
 
     margins, sizes = (jnp.stack(part) for part in zip(*tests.values(), strict=True))
     sets = np.unique(allowed.any(axis=2), axis=0)[:, :, None]
-    values, vectors = jnp.linalg.eigh(
-        jnp.where(sets & sets.mT, jnp.nan_to_num(margins[:, None]), eye)
-    )
+    values, vectors = lapack.eigh(jnp.where(sets & sets.mT, jnp.nan_to_num(margins[:, None]), eye))
     failed = values[..., 0].min(axis=1) <= 0
     stage = failed.argmax()
     direction = vectors[stage, values[stage, :, 0].argmin(), :, 0]

@@ -36,6 +36,7 @@ class Experiments(eqx.Module):
     t0: Float[AnyArray, "A R"] | None  # from the earliest run
     mask: Bool[AnyArray, "A R #S"] | None
     centres: Float[AnyArray, "A R n"] | None  # of a record: where each slope holds, less origin
+    blur: Float[AnyArray, ""]  # of a record: the share of the states' variance that is noise
     whole: bool = eqx.field(static=True)  # whether each run is known to have all samples or none
 
     def __init__(self, x: Any, u: Any, dt: Any, *, t0: Any = None, mask: Any = None) -> None:
@@ -60,12 +61,17 @@ class Experiments(eqx.Module):
             mask = _shaped(mask, "mask", runs, x.shape[:3]).reshape(*runs, -1)
             if mask.dtype != bool:
                 raise TypeError(f"mask must hold booleans, True for what to use, not {mask.dtype}.")
-        self.whole = False
+        self.whole, self.blur = False, np.zeros(())
         if not is_traced(x, mask):
             present = _present(np.asarray(x), mask)
             self.whole = bool((present == present[..., :1]).all())
             _check_runs(present, u, dt, t0)
         if t0 is not None and not is_traced(t0):
+            if t0.dtype == np.float32 and np.nanmax(np.abs(t0)) > 2**24:
+                raise ValueError(
+                    "t0 is so large that float32 has rounded its seconds away. Pass it as a NumPy "
+                    "float64 array, or count from the first run."
+                )
             t0 = np.asarray(t0, float)
             t0 = t0 - np.nanmin(t0)
         self.origin, self.start, self.path = _split(x)
@@ -124,12 +130,11 @@ class Experiments(eqx.Module):
         if np.isinf(states).any():
             raise ValueError("x holds inf. Mark missing samples with NaN.")
         dt = np.broadcast_to(np.asarray(x.dt, float), len(x) - 1)
-        first, used, centres = match_states(states, u, dt)
+        first, used, centres, blur = match_states(states, u, dt)
         pairs, t0 = states[first[..., None] + [0, 1]], np.asarray(x.times)[first]
         self = cls(pairs, u[first], dt[first, None], t0=t0, mask=used)
-        return eqx.tree_at(
-            lambda e: e.centres, self, centres - self.origin, is_leaf=lambda leaf: leaf is None
-        )
+        found = centres - self.origin, blur
+        return eqx.tree_at(lambda e: (e.centres, e.blur), self, found, is_leaf=lambda x: x is None)
 
     @property
     def x(self) -> Float[AnyArray, "A R S n"]:
@@ -187,7 +192,10 @@ def _check_runs(present: np.ndarray, u: AnyArray, dt: AnyArray, t0: AnyArray | N
     """Refuse bad inputs and times, except in runs that are left out."""
     used = present.any(axis=-1)
     if not used.any():
-        raise ValueError("Every sample is NaN or masked out. mask is True for the samples to use.")
+        raise ValueError(
+            "Every sample is masked out or has a NaN. mask is True for the samples to use; leave "
+            "a state that is never measured out of x."
+        )
     for name, value in ("u", u), ("t0", t0):
         if value is not None and not is_traced(value) and not np.isfinite(value).all():
             bad = np.argwhere(~np.isfinite(value).reshape(*used.shape, -1).all(axis=-1) & used)

@@ -110,7 +110,9 @@ class ControlField(Field):
             raise ValueError(
                 "This fit has no drift. Add one with fit_drift, or fit with drift_basis."
             )
-        return self.drift(x) + matmul(self(x), jnp.asarray(u)[..., None])[..., 0]
+        if (u := as_array(u, "u")).shape[-1:] != (m := self.weights.shape[-2],):
+            raise ValueError(f"u must have shape (..., {m}), with the inputs last, not {u.shape}.")
+        return self.drift(x) + matmul(self(x), u[..., None])[..., 0]
 
     def equations(
         self,

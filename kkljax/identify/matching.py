@@ -8,10 +8,11 @@ from jaxtyping import Bool, Float, Int
 
 def match_states(
     x: Float[np.ndarray, "T n"], u: Float[np.ndarray, "T m"], dt: Float[np.ndarray, " T-1"]
-) -> tuple[Int[np.ndarray, "A R"], Bool[np.ndarray, "A R"], Float[np.ndarray, "A R n"]]:
+) -> tuple[Int[np.ndarray, "A R"], Bool[np.ndarray, "A R"], Float[np.ndarray, "A R n"], np.ndarray]:
     """Cells of intervals: the first sample of each, whether it counts, and where its slope holds.
 
-    A few intervals are repeated to fill the cells, and their copies do not count.
+    Last comes the share of the states' variance that is a sensor's noise. A few intervals are
+    repeated to fill the cells, and their copies do not count.
     """
     known = np.isfinite(x).all(axis=1)
     first = np.flatnonzero(known[:-1] & known[1:])
@@ -32,7 +33,9 @@ def match_states(
     correlation = np.sum(noise[1:] * noise[:-1], axis=0) / (np.sum(noise**2, axis=0) + 1e-300)
     centres = start + step / 2 - noise * np.clip(0.5 - np.abs(correlation), 0, 0.5)
     cells, used = _cells(centres, size)
-    return first[cells], used, centres[cells]
+    sensor = np.maximum(-correlation, 0) * np.mean(noise**2, axis=0)
+    blur = np.asarray(np.sum(sensor / (start.var(axis=0) + sensor + 1e-300)))
+    return first[cells], used, centres[cells], blur
 
 
 def _cells(

@@ -84,7 +84,7 @@ def choose_window(runs: Runs, x: Float[Array, "C R A"]) -> Array | float:
     dof = jnp.maximum(within.dof - regressors.rank, 0)
     per_anchor = runs.used.sum(axis=0)
 
-    def judge(window: Array) -> tuple[Array, Array, Array]:
+    def judge(window: Array) -> tuple[Array, Array, Array, Array]:
         paths = fit_paths(runs, window)
         top = paths.coefficients[-2:]
         test = dependence(*regressors.split(within.remove(top)), regressors.rank, dof, paths)
@@ -94,15 +94,23 @@ def choose_window(runs: Runs, x: Float[Array, "C R A"]) -> Array | float:
         repeats = surprise(shared / anchors / nonzero(test.variance), anchors, test.dof) > 4.5
         unresolved = ((test.score > 4) | repeats) & (test.variance > 0)
         cost = jnp.sum(test.variance * mean_over_runs(paths.slope_at_zero[-2:] ** 2, runs.used), 0)
-        return unresolved.any(), cost, paths.length > 1.4 * _HIGHEST
+        # Whether the last terms move the slopes by over a tenth of what the inputs do.
+        parts = regressors.split(within.remove(paths.coefficients * paths.slope_at_zero))[0]
+        moved = jnp.sum(parts[-2:] ** 2 * (test.score > 4)[..., None])
+        coarse = moved > 1e-2 * jnp.sum(parts[1] ** 2)
+        return unresolved.any(), cost, paths.length > 1.4 * _HIGHEST, coarse
 
     windows = 1.001 * runs.times.max() / 2 ** np.arange(halvings, -1, -1, dtype=x.dtype)
-    unresolved, cost, usable = jax.lax.map(judge, windows)
+    unresolved, cost, usable, coarse = jax.lax.map(judge, windows)
     # No noise makes a slope worse as its window grows, but a spike inside it does.
     cost = jnp.where(usable[:, None] & (cost > 0), cost, jnp.inf)
     unresolved |= jnp.any((cost > 4 * jax.lax.cummin(cost)) & (cost < jnp.inf), axis=1)
     serves = (jnp.cumsum(unresolved & usable) == 0) | (jnp.cumsum(usable) <= 1)
-    return windows[serves.sum() - 1]
+    best = serves.sum() - 1
+    # If even ten samples span too much, four still give a slope.
+    fourth = jnp.where(runs.present & (jnp.cumsum(runs.present, axis=0) <= 4), runs.times, 0)
+    few = 1.001 * mean_over_runs(fourth.max(axis=0), runs.used)
+    return jnp.where(unresolved[best] & coarse[best], few, windows[best])
 
 
 def last(holds: Bool[Array, "J n"]) -> Int[Array, " n"]:

@@ -26,6 +26,7 @@ class Runs(NamedTuple):
     u: Float[Array, "m R A"]
     clock: Float[Array, "R A"] | None  # from -1 to 1
     centres: Float[Array, "n R A"] | None
+    blur: Float[Array, ""]
     finite: Bool[Array, ""]
 
 
@@ -59,19 +60,31 @@ def arrange(e: Experiments) -> Runs:
         early, late = t0.min(where=used, initial=jnp.inf), t0.max(where=used, initial=-jnp.inf)
         clock = jnp.where(used, (2 * t0 - early - late) / nonzero(late - early), 0)
 
-    frame = _frame(jax.lax.stop_gradient(start), jnp.asarray(e.origin), used)
+    frame = _frame(*jax.lax.stop_gradient((start, path)), jnp.asarray(e.origin), used)
     shift = (e.origin - frame.origin)[:, None, None]
     centres = None if e.centres is None else jnp.where(used, e.centres.astype(real).T + shift, 0)
     parts = start, times, u, 0 if clock is None else clock
     finite = jnp.isfinite(sum(jnp.sum(part) for part in parts))
     return Runs(
-        frame, (start + shift) * used, path, times, present, used, u, clock, centres, finite
+        frame,
+        (start + shift) * used,
+        path,
+        times,
+        present,
+        used,
+        u,
+        clock,
+        centres,
+        jnp.asarray(e.blur, real),
+        finite,
     )
 
 
-def _frame(start: Float[Array, "n R A"], origin: Float[Array, " n"], used: Array) -> Frame:
+def _frame(start: Float[Array, "n R A"], path: Array, origin: Array, used: Array) -> Frame:
     mean = mean_over_runs(start, used)
-    spread = jnp.sqrt(mean_over_runs((start - mean[:, None, None]) ** 2, used))
+    # Runs from rest start apart by noise alone, so how far they go counts too.
+    travel = jnp.max(path[:: -max(len(path) // 3, 1)] ** 2, axis=0)
+    spread = jnp.sqrt(mean_over_runs((start - mean[:, None, None]) ** 2 + travel, used))
     mean = mean + origin
     far = jnp.abs(mean) > 3 * spread
     varies = spread > 10 * jnp.finfo(start.dtype).eps * jnp.abs(mean - origin)

@@ -1,5 +1,7 @@
 """An observer's filters, and the mix of their states that PCA sees."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -8,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, Inexact, PRNGKeyArray
 
+from kkljax import lapack
 from kkljax.linalg import matmul, nonzero, whitening
 from kkljax.observe import filters
 from kkljax.observe.scan import run_filters
@@ -24,9 +27,32 @@ class Filters(eqx.Module):
         """The poles, shaped to broadcast against the inputs at one sample."""
         return self.poles if self.blend is None else self.poles[:, None]
 
-    def run(self, v: Inexact[Array, "T n"], dt: Array) -> Inexact[Array, "T m *n"]:
-        """The states over a whole recording."""
-        return run_filters(jnp.where(filters.is_stable(self.poles, dt), self.grid, jnp.nan), v, dt)
+    def pieces(self, v: Inexact[Array, "T n"]) -> tuple[int, int]:
+        """The number and the length of the pieces that bound the memory of the states."""
+        width = math.prod(jnp.broadcast_shapes(self.grid.shape, v.shape[1:]))
+        count = -(-len(v) // max(8192, 2**21 // width))
+        return count, -(-len(v) // count)
+
+    def run(self, v: Inexact[Array, "T n"], dt: Array, keep: Callable[[Array], Array]) -> Array:
+        """What `keep` makes of the states in each piece of a recording, end to end.
+
+        The last piece is padded, so the result may have a few rows to spare.
+        """
+        poles = jnp.where(filters.is_stable(self.poles, dt), self.grid, jnp.nan)
+        count, length = self.pieces(v)
+        if count == 1:
+            return keep(run_filters(poles, v, dt))
+        # Each piece starts at the last sample of the one before.
+        padding = 1, count * length - len(v)
+        v, dt = jnp.pad(v, (padding, (0, 0)), "edge"), jnp.pad(dt, padding) if dt.ndim else dt
+
+        def piece(z0: Array, first: Array) -> tuple[Array, Array]:
+            steps = jax.lax.dynamic_slice_in_dim(dt, first, length) if dt.ndim else dt
+            z = run_filters(poles, jax.lax.dynamic_slice_in_dim(v, first, length + 1), steps, z0=z0)
+            return z[-1], keep(z[1:])
+
+        kept = jax.lax.scan(piece, filters.start(poles, v[0]).z, length * jnp.arange(count))[1]
+        return kept.reshape(-1, *kept.shape[2:])
 
     def features(self, z: Inexact[Array, "..."]) -> Float[Array, "*T n_z"]:
         """The real features of the states at one sample or many."""
@@ -80,7 +106,7 @@ def tilted(bank: Filters, z: Complex[Array, "T m n"], used: Bool[Array, " T"]) -
     features = (features - jnp.mean(features, axis=0, where=used[:, None])) * used[:, None]
     features = features.reshape(-1, len(bank.blend))
     gram = matmul(features.T, features)
-    variance, turn = jnp.linalg.eigh(gram / nonzero(jnp.trace(gram)))
+    variance, turn = lapack.eigh(gram / nonzero(jnp.trace(gram)))
     return Filters(
         bank.poles, matmul(matmul(turn * (variance + 1e-4) ** -0.125, turn.T), bank.blend)
     )

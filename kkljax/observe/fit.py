@@ -2,34 +2,33 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from kkljax.arrays import AnyArray, as_array, float_type, is_traced, require_count
+from kkljax.arrays import AnyArray, as_array, is_traced, require_count
 from kkljax.linalg import matmul
 from kkljax.observe import banks, filters
-from kkljax.observe.compress import Compressed, Projection, Rows, compress, shifted
+from kkljax.observe.compress import Projection, sample_of
 from kkljax.observe.features import Filters, orthonormal_filters, spread_poles, tilted
 from kkljax.observe.lighting import fit_lighting
-from kkljax.observe.observer import Observer
+from kkljax.observe.observer import Observer, Spread
 from kkljax.observe.order import MOST_COMPONENTS, choose_order
 from kkljax.observe.pca import principal_components
-from kkljax.observe.records import Timeline, as_records, join
+from kkljax.observe.records import Record, as_records, expected_frames, n_channels, require_frames
+from kkljax.observe.scene import Scene, read_scene
 from kkljax.observe.spectrum import measure_pace, measure_spectrum
 from kkljax.observe.stillness import is_still
-from kkljax.signal import Signal
 from kkljax.status import Status, check, first_failure, nan_unless
 
-_FEWEST_FRAMES = 16
 _N_POLES = 6
 
 
 def fit_observer(
-    y: Signal | Sequence[Signal],
+    y: Record | Sequence[Record],
     n_components: int | None = None,
     *,
     poles: Any = None,
@@ -39,7 +38,7 @@ def fit_observer(
     """Fit a causal map from a signal to states: a bank of linear filters, then PCA.
 
     Args:
-        y: a `Signal`, or a list of recordings of the same plant.
+        y: a `Signal`, a video from `open_video`, or a list of recordings of the same plant.
         n_components: how many states. By default, the fewest (3 to 16) that predict later frames
             nearly as well as more would. It must be given under jit and vmap.
         poles: the filters' eigenvalues in 1/s. By default they follow the speed of the signal.
@@ -59,51 +58,47 @@ def fit_with_states(
 ) -> tuple[Observer, Float[AnyArray, "T k"]]:
     """`fit_observer`, and the states of the fitted frames, which would cost another pass."""
     records = as_records(y)
-    p = records[0].rows.shape[1]
-    if poles is not None:
-        poles = banks.as_poles(poles)
-    if B is not None:
-        B = as_array(B, "B", complex_ok=True)
-        B = banks.as_gains(B, np.zeros(B.shape[:1] or 1, complex) if poles is None else poles, p)
-    k = _most_components(records, n_components, poles, B)
-    values, timeline = join(records)
-    rows = shifted(values, values[0]) if isinstance(values, np.ndarray) else Rows(values, None)
-    rows = jax.device_put(rows)
+    poles, B = as_bank(records, poles, B)
+    k = most_components(records, n_components, poles, B)
     # The frames are compressed in the background while the rest is compiled.
-    frames = compress(rows, float_type(*(x for x in (rows.values, poles, B) if x is not None)))
-    brief = (
-        poles is None and B is None and len(values) <= 5000 and not is_traced(frames, key, timeline)
-    )
-    fit = _fit_briefly if brief else _fit_optimised
-    observer, states, seen, used = fit(rows, frames, timeline, poles, B, key, k)
-    observer = dataclasses.replace(observer, frame_shape=records[0].frame_shape)
+    scene = read_scene(records, poles, B)
+    default = poles is None and B is None
+    brief = default and len(scene.frames.scores) <= 5000 and not is_traced(scene, key)
+    fitted = (_fit_briefly if brief else fit_optimised)(scene, poles, key, k)
+    observer, states = scene.complete(fitted.observer), fitted.states
     if not is_traced(observer.status):
         check(observer)
     if n_components is None:
         if is_traced(states):
             raise TypeError("n_components sets a shape: give it under jit, vmap and grad.")
-        states = np.asarray(states)
-        k = choose_order(states, np.asarray(seen), np.asarray(used), timeline, float(observer.rate))
-        observer = dataclasses.replace(observer, reduction=observer.reduction.leading(k))
-        states = states[:, :k]
+        states, seen, used = map(np.asarray, (states, fitted.seen, fitted.used))
+        k = choose_order(states, seen, used, scene.timeline, float(observer.rate))
+        observer, states = observer.leading(k), states[:, :k]
     return observer, states
 
 
-def fit_paper_observer(y: Signal, n_states: int, key: PRNGKeyArray | None = None) -> Observer:
+def fit_paper_observer(y: Record, n_states: int, key: PRNGKeyArray | None = None) -> Observer:
     """Weeks and Tang's recipe: the bank of `paper_bank`, and `n_states` components."""
-    p = as_records(y)[0].rows.shape[1]
+    p = n_channels(as_records(y)[0])
     poles, B = banks.paper_bank(jax.random.key(0) if key is None else key, n_states, p)
     return fit_observer(y, n_states, poles=poles, B=B)
 
 
-def _most_components(records: list[Signal], wanted: Any, poles: Any, B: Any) -> int:
+def as_bank(records: list[Record], poles: Any, B: Any) -> tuple[Any, Any]:
+    """Whichever of `poles` and `B` are given, refused unless they suit the frames."""
+    if poles is not None:
+        poles = banks.as_poles(poles)
+    if B is not None:
+        B = as_array(B, "B", complex_ok=True)
+        rows = np.zeros(B.shape[:1] or 1, complex) if poles is None else poles
+        B = banks.as_gains(B, rows, n_channels(records[0]))
+    return poles, B
+
+
+def most_components(records: list[Record], wanted: Any, poles: Any, B: Any) -> int:
     """The number of components to fit, refused if the shapes cannot give it."""
-    if (longest := max(map(len, records))) < _FEWEST_FRAMES:
-        raise ValueError(
-            f"Too few frames: a fit needs a recording of at least {_FEWEST_FRAMES}, and the "
-            f"longest has {longest}. Record for longer, ideally five cycles or more."
-        )
-    frames = sum(map(len, records))
+    require_frames(records)
+    frames = expected_frames(records)
     width = np.inf if B is None else 2 * len(B)
     if poles is not None:
         width = len(poles) * (2 if jnp.iscomplexobj(poles) else 1)
@@ -115,18 +110,18 @@ def _most_components(records: list[Signal], wanted: Any, poles: Any, B: Any) -> 
     return k
 
 
-def _fit(
-    rows: Rows,
-    frames: Compressed,
-    timeline: Timeline,
-    poles: Array | None,
-    B: Array | None,
-    key: PRNGKeyArray | None,
-    k: int,
-) -> tuple[Observer, Array, Array, Array]:
-    """The observer, its states, the scores that they should predict, and the rows fitted."""
+class Fitted(NamedTuple):
+    observer: Observer  # without its projection, which a jitted function would copy
+    states: Float[Array, "T k"]
+    seen: Float[Array, "T r"]  # the scores that the states should predict
+    used: Bool[Array, " T"]
+
+
+def fit_scene(scene: Scene, poles: Array | None, key: PRNGKeyArray | None, k: int) -> Fitted:
+    """The kernel of `fit_observer`. Its cost does not depend on the size of the frames."""
+    frames, timeline, B = scene.frames, scene.timeline, scene.B
     real = frames.scores.dtype
-    timeline = jax.tree.map(lambda x: x.astype(real) if x.dtype.kind == "f" else x, timeline)
+    timeline = timeline.astype(real)
     r = frames.scores.shape[1] - 1
     spectrum = measure_spectrum(jax.lax.stop_gradient(frames), timeline)
     pace = measure_pace(spectrum, timeline)
@@ -140,10 +135,9 @@ def _fit(
         burn_in = (4 / jnp.min(-poles.real)).astype(real)
     poles = filters.as_precision(poles, real)
     bank = orthonormal_filters(poles) if default else Filters(poles, None)
-    used = timeline.age >= jnp.minimum(burn_in, timeline.duration / 2)
+    used = timeline.settled(burn_in)
 
     if B is None:
-        projection = frames.projection
         lighting, seen = fit_lighting(frames, timeline, used, rate, pace.slowest)
         v = seen
         if not default:
@@ -153,33 +147,47 @@ def _fit(
             lighting = dataclasses.replace(lighting, mix=matmul(gains, lighting.mix))
             v = matmul(seen, gains.T)
     else:
-        projection = Projection(frames.projection.origin, filters.as_precision(B, real))
-        lighting, v, seen = None, projection(rows), frames.scores[:, :-1]
+        lighting, v, seen = None, jnp.asarray(scene.driven), frames.scores[:, :-1]
 
-    z = bank.run(v, jnp.asarray(timeline.dt))
-    bank = tilted(bank, z, used) if default else bank
+    # A long recording is fitted on as many rows as one piece of it has.
+    dt, (count, length) = jnp.asarray(timeline.dt), bank.pieces(v)
+    rows = sample_of(length, length // count) if B is None and count > 1 else slice(None)
+    z = bank.run(v, dt, lambda z: z[rows])
+    fitted = jnp.pad(used, (0, count * length - len(v))).reshape(count, length)[:, rows].ravel()
+    bank = tilted(bank, z, fitted) if default else bank
     features = bank.features(z)
     # The default bank is narrow enough for a full SVD.
-    found = principal_components(features, k, used, standardise=not default, iterate=not default)
+    found = principal_components(features, k, fitted, standardise=not default, iterate=not default)
     status = first_failure(
         {
             Status.NOT_FINITE: found.status == Status.NOT_FINITE,
-            Status.STILL: is_still(rows, frames, spectrum) | (found.status == Status.CONSTANT),
-            Status.TOO_SHORT: used.sum() <= k,
+            Status.STILL: is_still(scene.probes, frames, spectrum)
+            | (found.status == Status.CONSTANT),
+            Status.TOO_SHORT: fitted.sum() <= k,
         }
     )
     ratio, components = nan_unless(status == 0, (found.variance_ratio, found.components))
     reduction = dataclasses.replace(
         found, scores=found.scores[:0], variance_ratio=ratio, components=components
     )
-    observer = Observer(projection, lighting, bank, reduction, burn_in, rate, status, None)
-    return observer, reduction(features), seen, used
+    states = reduction(features)
+    if count > 1:
+        states = bank.run(v, dt, lambda z: reduction(bank.features(z)))[: len(v)]
+    scores = frames.scores[:, :-1]
+    variance = jnp.sum(found.scores**2, axis=0) / fitted.sum()
+    spread = Spread(
+        matmul(scores.T, scores) / len(scores), jnp.diag(variance), variance.sum() / ratio.sum()
+    )
+    observer = Observer(
+        cast(Projection, None), lighting, bank, reduction, spread, burn_in, rate, status, None
+    )
+    return Fitted(observer, states, seen, used)
 
 
-_fit_optimised = jax.jit(_fit, static_argnames="k")
+fit_optimised = jax.jit(fit_scene, static_argnames="k")
 
 # The default fit to a few thousand frames runs in milliseconds and compiles in seconds, half of
 # them spent optimising. JAX allows this option only outside any other transformation.
 _fit_briefly = jax.jit(
-    _fit, static_argnames="k", compiler_options={"xla_backend_optimization_level": 0}
+    fit_scene, static_argnames="k", compiler_options={"xla_backend_optimization_level": 0}
 )

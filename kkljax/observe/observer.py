@@ -1,5 +1,6 @@
 """A fitted observer, for whole recordings and for one frame at a time."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -9,12 +10,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from kkljax.arrays import as_array, require_finite
-from kkljax.observe import filters
+from kkljax.observe import filters, passes
 from kkljax.observe.compress import Projection, Rows, shifted
 from kkljax.observe.features import Filters
 from kkljax.observe.lighting import Lighting
 from kkljax.observe.pca import Reduction
+from kkljax.observe.records import Record, n_channels
 from kkljax.signal import Signal, as_intervals
+from kkljax.stream import Stream
 
 
 class ObserverState(NamedTuple):
@@ -24,10 +27,18 @@ class ObserverState(NamedTuple):
     light: filters.FilterState | None
 
 
+class Spread(NamedTuple):
+    """The covariances that `adapt` goes on from."""
+
+    patterns: Float[Array, "r r"]  # of the scores
+    components: Float[Array, "k k"]
+    total: Float[Array, ""]  # the variance of all scaled features
+
+
 class Observer(eqx.Module):
     """Frames to states, causally: project, correct the lighting, filter, reduce.
 
-    `observer(y)` gives the `(T, k)` states of a Signal; `init` and `step` give the same rows
+    `observer(y)` gives the `(T, k)` states of a recording; `init` and `step` give the same rows
     one frame at a time.
 
     Attributes:
@@ -40,6 +51,7 @@ class Observer(eqx.Module):
     lighting: Lighting | None
     bank: Filters
     reduction: Reduction
+    spread: Spread
     burn_in: Float[Array, ""]
     rate: Float[Array, ""]
     status: Int[Array, ""]
@@ -60,13 +72,25 @@ class Observer(eqx.Module):
         """The eigenvalues of the filters, in 1/s."""
         return self.bank.poles
 
-    def __call__(self, y: Signal) -> Float[Array, "T k"]:
-        if not isinstance(y, Signal):
+    def __call__(self, y: Record) -> Float[Array, "T k"]:
+        if isinstance(y, Signal):
+            return _observe(self, self.rows(y.rows, y.frame_shape, "y"), y.dt)
+        if not isinstance(y, Stream):
             raise TypeError(
                 "An observer takes one Signal, since dt travels with the data. Wrap an array as "
                 "Signal(values, dt), and call the observer on each recording of a list."
             )
-        return _observe(self, self._rows(y.rows, y.frame_shape, "y"), y.dt)
+        self._require_frames(n_channels(y), y.frame_shape, "y")
+        passes.require_values(self)
+        (scores,), _ = passes.project([y], [self.projection])
+        return _from_scores(self, scores, y.dt)
+
+    def leading(self, k: int) -> "Observer":
+        """The same observer with only its first `k` components."""
+        spread = self.spread._replace(
+            components=jax.device_put(np.asarray(self.spread.components)[:k, :k])
+        )
+        return dataclasses.replace(self, reduction=self.reduction.leading(k), spread=spread)
 
     def init(self, frame: Any) -> ObserverState:
         """The state at the first frame, which is a row or a picture."""
@@ -98,28 +122,36 @@ class Observer(eqx.Module):
     def _row(self, frame: Any) -> Rows:
         frame = as_array(frame, "frame")
         picture = (*frame.shape, 1)[:3] if frame.ndim > 1 and frame.shape[0] > 1 else None
-        return self._rows(frame.reshape(1, -1), picture, "frame")
+        return self.rows(frame.reshape(1, -1), picture, "frame")
 
-    def _rows(self, values: Any, frame_shape: tuple[int, ...] | None, name: str) -> Rows:
+    def rows(self, values: Any, frame_shape: tuple[int, ...] | None, name: str) -> Rows:
+        """`values`, ready for the projection, refused unless they are frames like the fitted."""
+        self._require_frames(values.shape[1], frame_shape, name)
+        require_finite(values, name)
+        return shifted(values, self.projection.origin)
+
+    def _require_frames(self, width: int, frame_shape: tuple[int, ...] | None, name: str) -> None:
         if self.status.ndim:
             raise ValueError("This is a batch of observers. Apply it with jax.vmap.")
         p = len(self.projection.origin)
-        turned = frame_shape and self.frame_shape and frame_shape != self.frame_shape
-        if values.shape[1] != p or turned:
+        if width != p or (frame_shape and self.frame_shape and frame_shape != self.frame_shape):
             raise ValueError(
-                f"{name} has {frame_shape or values.shape[1]} channels, but the observer was "
+                f"{name} has {frame_shape or width} channels, but the observer was "
                 f"fitted on {self.frame_shape or p}. Use the same frame size and region."
             )
-        require_finite(values, name)
-        return shifted(values, self.projection.origin)
 
 
 @jax.jit
 def _observe(observer: Observer, rows: Rows, dt: Array) -> Array:
-    v, dt = observer.projection(rows), dt.astype(observer.rate.dtype)
+    return _from_scores(observer, observer.projection(rows), dt)
+
+
+@jax.jit
+def _from_scores(observer: Observer, v: Array, dt: Array) -> Array:
+    dt, bank = dt.astype(observer.rate.dtype), observer.bank
     if observer.lighting is not None:
         v = observer.lighting.run(v, dt)
-    return observer.reduction(observer.bank.features(observer.bank.run(v, dt)))
+    return bank.run(v, dt, lambda z: observer.reduction(bank.features(z)))[: len(v)]
 
 
 @jax.jit
@@ -133,14 +165,19 @@ def _init(observer: Observer, row: Rows) -> ObserverState:
 
 @jax.jit
 def _step(observer: Observer, state: ObserverState, row: Rows, dt: Array) -> tuple:
+    state = advance(observer, state, observer.projection(row)[0], dt)
+    return state, observer.estimate(state)
+
+
+def advance(observer: Observer, state: ObserverState, v: Array, dt: Array) -> ObserverState:
+    """The state at the next frame, given its projection `v`."""
     dt = jnp.where(dt > 0, dt, jnp.nan).astype(observer.rate.dtype)
 
-    def advance(state: filters.FilterState, v: Array, poles: Array) -> filters.FilterState:
+    def step(state: filters.FilterState, v: Array, poles: Array) -> filters.FilterState:
         return filters.step(state, v, poles, filters.hold_weights(poles, dt))
 
-    v, light = observer.projection(row)[0], state.light
+    light = state.light
     if observer.lighting is not None and light is not None:
-        light = advance(light, v[-1:], observer.lighting.pole)
+        light = step(light, v[-1:], observer.lighting.pole)
         v = observer.lighting(v, light.z)
-    state = ObserverState(advance(state.bank, v, observer.bank.grid), light)
-    return state, observer.estimate(state)
+    return ObserverState(step(state.bank, v, observer.bank.grid), light)

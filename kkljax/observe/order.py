@@ -32,13 +32,20 @@ def choose_order(
     x = states[now].astype(float)
     y = np.hstack([frames[now + lead] for lead in leads]).astype(float)
     x, y = x - x[:split].mean(axis=0), y - y[:split].mean(axis=0)
-    variance, worth, best = np.mean(y[split:] ** 2, axis=0), [], np.full(y.shape[1], 0.1)
+    variance = np.mean(y[split:] ** 2, axis=0)
+    variance += 1e-8 * variance.max()
+    # What a pattern tells of its own future is no merit: a codec's noise persists too.
+    own = np.tile(frames[now] - frames[now[:split]].mean(axis=0), len(leads)).astype(float)
+    gain = np.sum((own * y)[:split], axis=0) / (np.sum(own[:split] ** 2, axis=0) + 1e-300)
+    kept = 1 - np.mean((np.maximum(gain, 0) * own - y)[split:] ** 2, axis=0) / variance
+    best = floor = np.maximum(kept, 0.1)
+    worth = []
     for k in range(1, most + 1):
         readout = np.linalg.lstsq(x[:split, :k], y[:split], rcond=1e-5)[0]
         error = np.mean((x[split:, :k] @ readout - y[split:]) ** 2, axis=0)
         # Each pattern counts alike, as a faint one may hold a state; one of noise does not count.
         # A state that spoils one readout can be left out of it, and may still help another.
-        best = np.maximum(best, 1 - error / (variance + 1e-8 * variance.max()))
-        worth.append(np.sum(best - 0.1))
+        best = np.maximum(best, 1 - error / variance)
+        worth.append(np.sum(best - floor))
     fewest = 1 + np.argmax(np.array(worth) >= 0.997 * max(worth))
     return min(max(int(fewest), _FEWEST_COMPONENTS), most)

@@ -19,6 +19,7 @@ from kkljax.arrays import (
     require_finite,
 )
 from kkljax.linalg import leading_directions, matmul, nonzero
+from kkljax.serial import one_at_a_time
 from kkljax.status import Status, check, first_failure, nan_unless
 
 # Variances closer than this share count as tied: a small change of data mixes their components.
@@ -116,6 +117,12 @@ def principal_components(
     iterate: bool = True,
 ) -> Reduction:
     """The PCA of the rows that are `used`; the scores of the others are zero."""
+    return one_at_a_time(functools.partial(_components, k, standardise, iterate), z.size)(z, used)
+
+
+def _components(
+    k: int, standardise: bool, iterate: bool, z: Array, used: Array | None
+) -> Reduction:
     count = len(z) if used is None else used.sum().astype(z.dtype)
 
     def masked(x: Array) -> Array:

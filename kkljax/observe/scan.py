@@ -1,5 +1,6 @@
 """The filters' step over a whole recording."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ from jaxtyping import Array, Float, Inexact
 
 from kkljax.linalg import matmul
 from kkljax.observe.filters import FilterState, Hold, hold_weights, start, step
+from kkljax.serial import one_at_a_time
 
 # Rounding in this many float32 additions stays below 1e-5, even if it is all of one sign.
 _SHORT = 512
@@ -32,11 +34,12 @@ def run_filters(
     if B is not None and (count < 16 or y.shape[1] > 2):
         y, B = matmul(y, B.T), None
     if count < 16:
-        return _in_sequence(poles, y, dt, hold, z0)
+        kernel = one_at_a_time(functools.partial(_in_sequence, hold), len(y) * width)
+        return kernel(poles, y, dt, z0)
     return _side_by_side(poles, y, dt, hold, z0, B, count)
 
 
-def _in_sequence(poles: Array, v: Array, dt: Array, hold: Hold, z0: Array | None) -> Array:
+def _in_sequence(hold: Hold, poles: Array, v: Array, dt: Array, z0: Array | None) -> Array:
     even = hold_weights(poles, dt, hold) if dt.ndim == 0 else None
 
     def advance(state: FilterState, sample: tuple) -> tuple[FilterState, Array]:

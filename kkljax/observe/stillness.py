@@ -1,21 +1,23 @@
 """Whether a scene shows anything but noise and lighting."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from kkljax import lapack
 from kkljax.linalg import matmul, nonzero
 from kkljax.observe.compress import N_PATTERNS, Compressed, Rows
 from kkljax.observe.lighting import is_picture
 from kkljax.observe.spectrum import N_LIGHT, Spectrum
 
 
-def is_still(rows: Rows, frames: Compressed, spectrum: Spectrum) -> Bool[Array, ""]:
-    """Whether nothing moves in `rows`, given their compressed `frames` and their spectrum."""
+def is_still(probes: Rows, frames: Compressed, spectrum: Spectrum) -> Bool[Array, ""]:
+    """Whether nothing moves, given a few whole frames, all of them compressed, and the spectrum."""
     variance = spectrum.plain.sum(axis=0)
     patterns = variance[N_LIGHT:]
     moves = _has_memory(spectrum.channels)
-    if len(rows.values) < 64 and len(patterns) >= 15:
+    if len(frames.scores) < 64 and len(patterns) >= 15:
         # A short clip may not prove a memory, but noise gives all patterns similar variance.
         moves |= variance > 30 * jnp.median(patterns)
     # Taking the light out of a pattern leaves a trace of it, far below the noise.
@@ -24,11 +26,11 @@ def is_still(rows: Rows, frames: Compressed, spectrum: Spectrum) -> Bool[Array, 
         is_picture(frames.projection.origin), trace, 1e-14 * variance.max()
     )
     moves &= ~trace & ~((np.arange(len(variance)) < N_LIGHT) & _drifts(spectrum))
-    if rows.values.dtype.kind not in "iu" or len(patterns) < N_PATTERNS:
+    if probes.values.dtype.kind not in "iu" or len(patterns) < N_PATTERNS:
         return ~moves.any()
     # A codec gives noise a memory too: a faint one, in most patterns alike.
     alike = (jnp.mean(moves | trace) > 0.5) | (patterns.max() < 2 * jnp.median(patterns))
-    return ~moves.any() | (alike & _is_faint(rows, frames) & ~_flows(spectrum))
+    return ~moves.any() | (alike & _is_faint(probes, frames) & ~_flows(spectrum))
 
 
 def _has_memory(x: Float[Array, "T c"]) -> Bool[Array, " c"]:
@@ -38,7 +40,7 @@ def _has_memory(x: Float[Array, "T c"]) -> Bool[Array, " c"]:
     lagged = jnp.stack([x[lag : lag + n].T for lag in range(order + 1)], axis=1)
     gram = matmul(lagged, lagged.mT)
     gram = gram / nonzero(gram[:, -1:, -1:]) + 1e-5 * jnp.eye(order + 1, dtype=x.dtype)
-    unexplained = jnp.linalg.cholesky(gram)[:, -1, -1] ** 2
+    unexplained = lapack.cholesky(gram)[:, -1, -1] ** 2
     # The likelihood ratio of an autoregression, which is chi-squared for white noise. The
     # threshold is near its 1e-8 quantile.
     return -(n - order) * jnp.log(unexplained) > 32 + 2.7 * order
@@ -68,16 +70,17 @@ def _flows(spectrum: Spectrum) -> Bool[Array, ""]:
     return ((smooth & stands_out.any()) | rhythm) & ~jumps
 
 
-def _is_faint(rows: Rows, frames: Compressed) -> Bool[Array, ""]:
+def _is_faint(probes: Rows, frames: Compressed) -> Bool[Array, ""]:
     """Whether a picture changes by no more than a codec or the sensor would make it."""
-    (n_frames, p), mean = rows.values.shape, frames.projection.origin
+    n_frames, p, mean = len(frames.scores), probes.values.shape[1], frames.projection.origin
     spread = frames.scores[:, :-1].std(axis=0)
     noise = spread.min() / (1 + (p / n_frames) ** 0.5)  # by Marchenko and Pastur's law
     # One grey level, had the picture 8 bits.
-    level = 1 if rows.values.dtype.itemsize == 1 else jnp.maximum(1, mean.mean() / 128)
+    level = 1 if probes.values.dtype.itemsize == 1 else jnp.maximum(1, mean.mean() / 128)
     # A broad change shows where the leading patterns are strong, and a small object in every frame.
     broad = jnp.max(jnp.sqrt(jnp.sum(frames.projection.basis[:4] ** 4, axis=1)) * spread[:4])
-    origin = mean if rows.removed is None else mean - rows.removed
-    local = jnp.abs(rows.values[:: n_frames // 8] - origin).max(axis=1).min()
+    local = jax.lax.map(
+        lambda row: jnp.abs(Rows(row, probes.removed).less(mean, lambda x: x)).max(), probes.values
+    ).min()
     faint = (broad < jnp.maximum(6 * level, noise)) & (local < jnp.maximum(40 * level, 7 * noise))
     return is_picture(mean) & faint

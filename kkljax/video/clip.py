@@ -1,12 +1,10 @@
 """What every kind of file gives the reader."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Real
 
-Picture = Real[np.ndarray, "height width channels"]
+from kkljax.stream import Frames
 
 # A time typed in decimals must still select the frame that it names.
 SLACK = 1e-6
@@ -18,7 +16,7 @@ class Clip(NamedTuple):
     skipped: int  # frames before the range
     expected: int  # frames in it, as far as the file tells without decoding
     duration: float  # of the whole file, in seconds
-    frames: Iterator[tuple[float, Picture]]  # seconds of the file, and the upright picture
+    frames: Frames  # seconds of the file, and the upright picture
 
 
 def within(times: np.ndarray | float, start: float, stop: float) -> np.ndarray | bool:

@@ -1,6 +1,6 @@
 """Everything that FFmpeg reads, through PyAV."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,8 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from kkljax.video.clip import Clip, Picture, require_rate, within
+from kkljax.stream import Picture
+from kkljax.video.clip import Clip, require_rate, within
 
 # How far a frame may be stored from where it is shown.
 _REORDERED = 16
@@ -38,7 +39,7 @@ def open_container(path: Path, start: float, stop: float, fps: float | None) -> 
     first = 0 if counted else min(np.flatnonzero(keys & (times <= start))[-2:], default=0)
     last = wanted[-1] + _REORDERED * counted if wanted.size else -1
 
-    def frames() -> Iterator[tuple[float, Picture]]:
+    def frames() -> Generator[tuple[float, Picture], None, None]:
         converter, clock, time = VideoReformatter(), iter(times[shown]), 0.0
         try:
             for frame in _decode(path, int(first), int(last)):
@@ -57,7 +58,7 @@ def open_container(path: Path, start: float, stop: float, fps: float | None) -> 
             ) from error
 
     skipped = np.count_nonzero(within(times[shown], -np.inf, start))
-    return Clip(int(skipped), int(shown[wanted].sum()), times.max(initial=0), frames())
+    return Clip(int(skipped), int(shown[wanted].sum()), times.max(initial=0), frames)
 
 
 def _open(path: Path) -> Any:

@@ -1,18 +1,18 @@
-"""A video file as a Signal."""
+"""A video file as a Signal, or as a Stream."""
 
 import math
 import numbers
 import os
+from collections.abc import Generator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import psutil
 from jaxtyping import Float
 from tqdm import tqdm
 
-from kkljax.arrays import aligned_empty
 from kkljax.signal import Signal
+from kkljax.stream import Picture, Stream
 from kkljax.video.clip import Clip
 
 
@@ -37,7 +37,20 @@ def read_video(
         fps: the true frames per second of a stack or a slowed clip. It replaces the timestamps.
         progress: whether to show a progress bar on standard error.
     """
-    path = Path(path)
+    return open_video(path, roi=roi, start=start, stop=stop, fps=fps, progress=progress).load()
+
+
+def open_video(
+    path: str | os.PathLike[str],
+    *,
+    roi: tuple[int, int, int, int] | None = None,
+    start: float | None = None,
+    stop: float | None = None,
+    fps: float | None = None,
+    progress: bool = False,
+) -> Stream:
+    """The frames of `read_video`, left in the file. A fit reads them three times."""
+    path = Path(path).absolute()
     start = 0.0 if start is None else _number(start, "start")
     stop = math.inf if stop is None else _number(stop, "stop")
     if not 0 <= start < stop:
@@ -47,32 +60,34 @@ def read_video(
     # A frame may be stamped just before zero.
     clip = _open(path, start or -math.inf, stop, fps)
 
-    times: list[float] = []
-    shown = tqdm(clip.frames, "Reading", clip.expected, False, unit="frame", disable=not progress)
-    with shown:
-        for time, picture in shown:
-            if not times:
-                shape, region = picture.shape, _region(roi, picture.shape)
-                frames = _allocate(max(clip.expected, 1), picture[region])
-            if picture.shape != shape:
-                raise ValueError(
-                    f"The pictures in {path} change from shape {shape} to {picture.shape} at "
-                    f"{time:.3f} s. Choose one part with start or stop."
-                )
-            if len(times) == len(frames):  # one packet may hold several frames
-                full, frames = frames, _allocate(2 * len(frames), frames[0])
-                frames[: len(full)] = full
-            frames[len(times)] = picture[region]
-            times.append(time)
-    if not times:
-        raise ValueError(
-            f"{path} has no frames from {start:g} to {stop:g} s; it lasts {clip.duration:.3f} s. "
-            "Choose start and stop inside it."
+    def frames() -> Generator[tuple[float, Picture], None, None]:
+        shape, hidden = None, not progress
+        with tqdm(
+            clip.frames(), "Reading", clip.expected, False, unit="frame", disable=hidden
+        ) as bar:
+            for time, picture in bar:
+                if shape is None:
+                    shape, region = picture.shape, _region(roi, picture.shape)
+                if picture.shape != shape:
+                    raise ValueError(
+                        f"The pictures in {path} change from shape {shape} to {picture.shape} at "
+                        f"{time:.3f} s. Choose one part with start or stop."
+                    )
+                yield time, picture[region]
+        if shape is None:
+            raise ValueError(
+                f"{path} has no frames from {start:g} to {stop:g} s; it lasts "
+                f"{clip.duration:.3f} s. Choose start and stop inside it."
+            )
+
+    def clock(times: list[float]) -> np.ndarray:
+        return (
+            _increasing(times, path)
+            if fps is None
+            else (clip.skipped + np.arange(len(times))) / fps
         )
-    clock = (
-        _increasing(times, path) if fps is None else (clip.skipped + np.arange(len(times))) / fps
-    )
-    return Signal.from_times(frames[: len(times)], clock)
+
+    return Stream(frames, clip.expected, clock)
 
 
 def _number(value: Any, name: str) -> float:
@@ -107,17 +122,6 @@ def _region(roi: Any, shape: tuple[int, ...]) -> tuple[slice, slice]:
             f"{shape[1]} wide and {shape[0]} high. Give (x, y, width, height) from the top left."
         )
     return slice(y, y + height), slice(x, x + width)
-
-
-def _allocate(count: int, picture: np.ndarray) -> np.ndarray:
-    size = count * picture.nbytes
-    room = psutil.virtual_memory().total
-    if size > 0.8 * room:
-        raise ValueError(
-            f"{count:,} frames of shape {picture.shape} take {size / 1e9:.1f} GB, over 80% of the "
-            f"{room / 1e9:.1f} GB of memory. Read less with roi, start and stop."
-        )
-    return aligned_empty((count, *picture.shape), picture.dtype.newbyteorder("="))
 
 
 def _increasing(stamps: list[float], path: Path) -> Float[np.ndarray, " T"]:

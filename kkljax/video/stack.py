@@ -1,12 +1,13 @@
 """Multi-page TIFF, of which FFmpeg would read only the first page."""
 
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 import numpy as np
 import tifffile
 
-from kkljax.video.clip import Clip, Picture, require_rate, within
+from kkljax.stream import Picture
+from kkljax.video.clip import Clip, require_rate, within
 
 
 def open_stack(path: Path, start: float, stop: float, fps: float | None) -> Clip:
@@ -35,7 +36,7 @@ def open_stack(path: Path, start: float, stop: float, fps: float | None) -> Clip
     rate = require_rate(str(path), fps)
     kept = np.flatnonzero(within(np.arange(count) / rate, start, stop))
 
-    def frames() -> Iterator[tuple[float, Picture]]:
+    def frames() -> Generator[tuple[float, Picture], None, None]:
         with tifffile.TiffFile(path) as file:
             for index in kept.tolist():
                 try:
@@ -44,7 +45,7 @@ def open_stack(path: Path, start: float, stop: float, fps: float | None) -> Clip
                     raise _damaged(path, error) from error
                 yield index / rate, _picture(values, page)
 
-    return Clip(int(kept[0]) if kept.size else 0, kept.size, count / rate, frames())
+    return Clip(int(kept[0]) if kept.size else 0, kept.size, count / rate, frames)
 
 
 def _picture(values: np.ndarray, page: tifffile.TiffPage) -> Picture:

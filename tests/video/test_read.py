@@ -195,5 +195,5 @@ def test_bad_arguments(tmp_path, frames, arguments, message):
 
 def test_a_video_larger_than_memory_is_refused(tmp_path, frames, monkeypatch):
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"total": 1000}))
-    with pytest.raises(ValueError, match="Read less"):
+    with pytest.raises(ValueError, match="Use open_video"):
         kk.read_video(encode(tmp_path / "a.mkv", frames))

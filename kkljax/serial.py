@@ -1,0 +1,21 @@
+"""vmap as a loop, for kernels whose arrays would leave the cache if batched."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+
+# Below this many values for each draw, batching spares more overhead than it costs.
+_SMALL = 2**15
+
+
+def one_at_a_time(kernel: Callable[..., Any], size: float = math.inf) -> Callable[..., Any]:
+    """`kernel`, which vmap on a CPU runs draw by draw unless its arrays' `size` is small."""
+    if size < _SMALL or jax.default_backend() != "cpu":
+        return kernel
+    looped = jax.custom_jvp(jax.custom_batching.sequential_vmap(kernel))
+    # custom_vmap has no reverse derivative of its own.
+    looped.defjvp(functools.partial(jax.jvp, kernel))
+    return looped
