@@ -1,31 +1,36 @@
-"""Print every benchmark as a Markdown table: `python -m benchmarks [PART ...]`.
+"""Run benchmarks on JAX's default device, print Markdown tables, and write them as JSON.
 
 Those on real recordings need `KKLJAX_DATA`, as docs/benchmarks.md describes.
 """
 
 import argparse
-import importlib.metadata
-import os
-import platform
+import json
+from pathlib import Path
 
-import jax
+from benchmarks import machine, report
 
-from benchmarks import command, identify_accuracy, identify_speed, observe_accuracy, observe_speed
-
-PARTS = {
-    part.__name__.removeprefix("benchmarks."): part.run
-    for part in (command, observe_speed, observe_accuracy, identify_speed, identify_accuracy)
-}
+PARTS = [
+    "command",
+    "observe_speed",
+    "observe_accuracy",
+    "sweep_speed",
+    "video_speed",
+    "scaling",
+    "score_accuracy",
+    "identify_speed",
+    "identify_accuracy",
+]
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
-parts = parser.parse_args().parts or list(PARTS)
-if unknown := set(parts) - set(PARTS):
+parser.add_argument("--json", type=Path, default="benchmarks.json", help="default: %(default)s")
+arguments = parser.parse_args()
+if unknown := set(arguments.parts) - set(PARTS):
     parser.error(f"no such benchmark: {', '.join(unknown)}")
 
-libraries = "jax", "numpy", "scipy", "scikit-learn", "pysindy"
-versions = [f"{name} {importlib.metadata.version(name)}" for name in libraries]
-print(f"{os.cpu_count()} {platform.machine()} cores, JAX on {jax.devices()[0].device_kind}")
-print(f"Python {platform.python_version()}, {', '.join(versions)}")
-for part in parts:
-    PARTS[part]()
+# This process never opens the device, since a TPU serves one process at a time.
+results = {"machine": machine.isolated(machine.describe), "parts": {}}
+report.table("The machine", ["", ""], results["machine"].items())
+for part in arguments.parts or PARTS:
+    results["parts"][part] = machine.isolated(report.run_part, part)
+    arguments.json.write_text(json.dumps(results, indent=1))

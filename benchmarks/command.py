@@ -8,6 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.machine import gibibytes
 from benchmarks.report import recording, table
 
 
@@ -44,6 +45,4 @@ def measure(arguments):
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{arguments} failed")
-    return time.perf_counter() - start, usage.ru_maxrss / 2 ** (
-        30 if sys.platform == "darwin" else 20
-    )
+    return time.perf_counter() - start, gibibytes(usage)

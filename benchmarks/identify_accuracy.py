@@ -36,7 +36,7 @@ def run():
     if path := recording("records/emps_train.mat"):
         fit = kk.fit_control_field(studies.stage(path), kk.polynomial_basis(0))
         gain, error = fit.coefficients.item(), fit.coefficient_std.item()
-        print(f"\nThe EMPS stage's mass: {1 / gain:.2f} +- {error / gain**2:.2f} kg")
+        table("The EMPS stage", ["mass, kg", "standard error"], [(1 / gain, error / gain**2)])
 
 
 def errors(name, case):
@@ -118,5 +118,5 @@ def covered(plant, s, noise, options):
                 [jnp.mean((low < true) & (true < high)) for (low, high), true in pairs]
             )
 
-        shares = jax.jit(jax.vmap(study))(jax.random.split(jax.random.key(1), 500))
+        shares = kk.sweep(study, jax.random.split(jax.random.key(1), 500))
         return [f"{share:.1%}" for share in shares.mean(axis=0)]

@@ -19,13 +19,22 @@ from kkljax.simulation import simulate
 DT = 0.075
 
 
-def run():
+def flask():
     x3 = np.asarray(simulate(systems.oregonator, [0.5, 1, 0.2], DT * np.arange(653)).x)[:, 2]
-    rng = np.random.default_rng(0)
-    flask = systems.film_flask(x3[200:] / x3.max(), 10, 2, rng).reshape(453, -1)
+    frames = systems.film_flask(x3[200:] / x3.max(), 10, 2, np.random.default_rng(0))
+    return np.float32(frames.reshape(453, -1))
+
+
+def worst_error(scores, truth):
+    miss = np.sign(np.sum(scores * truth, axis=0)) * scores - truth
+    return float(np.max(np.linalg.norm(miss, axis=0) / np.linalg.norm(truth, axis=0)))
+
+
+def run():
+    rng = np.random.default_rng(1)
     faint = 128 + np.outer(np.sin(np.arange(453) / 15), rng.normal(size=300))
     header = ["", "ms", "times kkljax", "error", "first call, ms"]
-    table("453 x 300, 1,200 poles: an Oregonator's flask", header, paper_size(flask))
+    table("453 x 300, 1,200 poles: an Oregonator's flask", header, paper_size(flask()))
     faint += rng.normal(0, 2, faint.shape)
     table("The same size: the third component in the noise floor", header, paper_size(faint))
     header = ["poles", "kkljax, ms", "lfilter, ms", "times kkljax", "first call, ms"]
@@ -47,11 +56,7 @@ def paper_size(frames):
     poles, B = map(np.array, kk.paper_bank(jax.random.key(0), 3, 300))
     truth = peers.sklearn_pca(peers.lsim_lift(y.astype(float), poles, B, DT), 3, "full")
 
-    def error(scores):
-        sign = np.sign(np.sum(scores * truth, axis=0))
-        return float(
-            np.max(np.linalg.norm(sign * scores - truth, axis=0) / np.linalg.norm(truth, axis=0))
-        )
+    error = functools.partial(worst_error, truth=truth)
 
     def ours(y, poles, B):
         return kk.pca_reduce(kk.lift(y, poles, B, DT), 3).scores

@@ -9,22 +9,25 @@ import scipy.signal
 from sklearn.decomposition import PCA
 
 
-def hold_coefficients(poles, dt):
+def hold_coefficients(poles, dt, dtype=np.float32):
     """z[k] = a z[k-1] + b v[k-1] + c v[k] under a linear hold."""
     x = np.asarray(poles, float) * dt
     phi1 = np.expm1(x) / x
     phi2 = (phi1 - 1) / x
-    return np.float32([np.exp(x), dt * (phi1 - phi2), dt * phi2])
+    return np.array([np.exp(x), dt * (phi1 - phi2), dt * phi2], dtype)
 
 
 def numpy_lift(y, poles, B, dt):
-    """One product, then a diagonal recursion in place."""
-    a, b, c = hold_coefficients(poles, dt)
     v = y @ B.T
+    return numpy_filter(v, poles, dt, scratch=v)
+
+
+def numpy_filter(v, poles, dt, scratch=None):
+    """A diagonal recursion in place."""
+    a, b, c = hold_coefficients(poles, dt, v.dtype)
     z = v * c
     z[0] = -v[0] / poles
-    v *= b
-    z[1:] += v[:-1]
+    z[1:] += np.multiply(v, b, out=scratch)[:-1]
     carried = np.empty_like(a)
     for before, row in itertools.pairwise(z):
         row += np.multiply(a, before, out=carried)

@@ -1,11 +1,15 @@
 """Clocks and tables."""
 
+import contextlib
+import importlib
 import os
 import statistics
 import time
 from pathlib import Path
 
 import jax
+
+_TABLES = []
 
 
 def once(function):
@@ -22,11 +26,38 @@ def steady(function, seconds=1.0):
     return statistics.median(once(function) for _ in range(count))
 
 
+@contextlib.contextmanager
+def compile_clock():
+    """A list of the seconds that JAX spends lowering and compiling."""
+    spent = []
+
+    def listen(event, seconds, **_):
+        if event.endswith(("backend_compile_duration", "to_mlir_module_duration")):
+            spent.append(seconds)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield spent
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def run_part(name):
+    """The tables of one benchmark."""
+    importlib.import_module(f"benchmarks.{name}").run()
+    return _TABLES
+
+
 def table(title, header, rows):
+    _TABLES.append({"title": title, "header": header, "rows": (kept := [])})
     print(f"\n### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}")
     for row in rows:
-        cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
+        kept.append(row)
+        print(f"| {' | '.join(map(_text, row))} |", flush=True)
+
+
+def _text(cell):
+    if not isinstance(cell, float):
+        return str(cell)
+    return f"{cell:,.0f}" if cell >= 100 else f"{cell:.3g}"
 
 
 def recording(name):

@@ -11,6 +11,7 @@ from kkljax.identify.bases import labels
 from kkljax.identify.experiments import Experiments
 from kkljax.identify.field import ControlField
 from kkljax.observe.observer import Observer
+from kkljax.observe.search import Comparison
 
 _MOST_PANELS = 8
 
@@ -88,6 +89,29 @@ def pixel_maps(observer: Observer) -> Figure:
         weight /= weight.max() or 1
         image = axes.imshow(weight, "magma", vmin=0, vmax=1, interpolation_stage="data")
     figure.colorbar(image, ax=figure.axes, label="relative weight", shrink=0.6)
+    return figure
+
+
+def pole_sweep(comparison: Comparison) -> Figure:
+    """Each draw's error against the speed of its poles, and how far the draws' states agree."""
+    sound = np.flatnonzero(np.isfinite(comparison.scores))
+    speed = np.exp(np.log(np.abs(comparison.poles[sound])).mean(axis=1))
+    error, best = 1 - comparison.scores[sound], comparison.scores[sound].argmax()
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    left.scatter(speed, error, s=12, linewidths=0)
+    left.plot(speed[best], error[best], "*", color="C3", ms=12, label=f"draw {sound[best]}")
+    left.set(
+        xscale="log", yscale="log", title=f"{len(sound):,} of {len(comparison.scores):,} draws"
+    )
+    left.set(xlabel="geometric mean of |poles| (1/s)", ylabel="prediction error (1 - score)")
+    left.legend()
+    ranks = np.linspace(0, len(sound) - 1, min(len(sound), 64)).astype(int)
+    shared = comparison.agreement(sound[np.argsort(error)[ranks]])
+    image = right.imshow(shared, vmax=1, extent=(0.5, len(sound) + 0.5, len(sound) + 0.5, 0.5))
+    right.set(xlabel="rank by score", ylabel="rank by score", title="agreement between draws")
+    right.locator_params(integer=True)
+    figure.colorbar(image, label="mean squared canonical correlation")
     return figure
 
 

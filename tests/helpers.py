@@ -1,8 +1,10 @@
 """Signals, files and measures that several tests share."""
 
+import contextlib
 from fractions import Fraction
 
 import av
+import jax
 import numpy as np
 
 
@@ -50,3 +52,20 @@ def held_out_r2(states, truth, first, share=0.7):
     readout = np.linalg.lstsq(design[first:split], truth[first:split])[0]
     error = design[split:] @ readout - truth[split:]
     return 1 - np.mean(error**2, axis=0) / truth[split:].var(axis=0)
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gains an entry whenever JAX compiles."""
+    seen = []
+
+    def listen(event, *_, **__):
+        seen.extend([event] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        jax.jit(lambda x: x)(0)
+        assert seen.pop()
+        yield seen
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -69,9 +69,16 @@ def test_its_gradient():
         ({"u": np.ones((3, 1, 1)), "x0": np.ones((2, 1))}, "do not broadcast"),
         ({"x0": [np.nan]}, "x0 holds NaN"),
         ({"sensor_noise": 1}, "needs a key"),
+        ({"tolerance": 0}, "between 0 and 1"),
         ({"u": np.ones((1, 2))}, "shape of x"),
     ],
 )
 def test_bad_input(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         kk.simulate(decay, **{"x0": [1], "times": [0, 1, 2], "u": [[1]], **change})
+
+
+def test_a_tiny_amplitude_costs_no_accuracy():
+    t = np.linspace(0, 10, 3)
+    x = kk.simulate(lambda t, x, u: jnp.stack([x[1], -x[0]]), [1e-9, 0], t).x
+    np.testing.assert_allclose(1e9 * x[:, 0], np.cos(t), atol=1e-4)

@@ -46,6 +46,7 @@ class Runner:
     def __init__(self, program: Any) -> None:
         shared, self.each = split(program)
         self.shared = jax.jit(lambda *consts: shared(*consts))
+        require_room(shared.largest, "The work that the draws share", "Make it smaller")
         self.draw = [x.aval for x in program.jaxpr.invars]
         self.compiled: dict[Hashable, tuple[Any, Any]] = {}
 

@@ -52,8 +52,13 @@ def split(program: Any) -> tuple[Stage, Stage]:
     steps: list[Step] = []
     outputs = _unfold(program.jaxpr, consts + draw, steps)
 
-    each, needed = _needed([step for step in steps if _varies(step)], outputs)
-    handed = [slot for slot in needed if not slot.varies and slot.value is None]
+    # A broadcast costs nothing where it is used, and may be huge if it is stored.
+    free = core.primitives.broadcast_in_dim_p, core.primitives.iota_p
+    each, needed = _needed(
+        [s for s in steps if _varies(s) or s.equation.primitive in free], outputs
+    )
+    made = {slot for step in each for slot in step.outputs}.union(draw)
+    handed = [slot for slot in needed if slot not in made and slot.value is None]
     shared, _ = _needed([step for step in steps if not _varies(step)], handed)
     return Stage(consts, shared, handed), Stage(handed + draw, each, outputs)
 

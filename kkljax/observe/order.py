@@ -16,7 +16,7 @@ def choose_order(
     timeline: Timeline,
     rate: float,
 ) -> int:
-    """The fewest leading states that predict later frames 99.7% as well as any number does.
+    """The fewest leading states that predict later frames within 2% of the least error.
 
     The frames lie 0.1, 1, 2 and 16 radians of the motion ahead. The first 70% of them fit a linear
     readout and the rest judge it.
@@ -33,19 +33,16 @@ def choose_order(
     y = np.hstack([frames[now + lead] for lead in leads]).astype(float)
     x, y = x - x[:split].mean(axis=0), y - y[:split].mean(axis=0)
     variance = np.mean(y[split:] ** 2, axis=0)
-    variance += 1e-8 * variance.max()
-    # What a pattern tells of its own future is no merit: a codec's noise persists too.
-    own = np.tile(frames[now] - frames[now[:split]].mean(axis=0), len(leads)).astype(float)
-    gain = np.sum((own * y)[:split], axis=0) / (np.sum(own[:split] ** 2, axis=0) + 1e-300)
-    kept = 1 - np.mean((np.maximum(gain, 0) * own - y)[split:] ** 2, axis=0) / variance
-    best = floor = np.maximum(kept, 0.1)
-    worth = []
-    for k in range(1, most + 1):
+
+    def unexplained(k: int) -> np.ndarray:
         readout = np.linalg.lstsq(x[:split, :k], y[:split], rcond=1e-5)[0]
-        error = np.mean((x[split:, :k] @ readout - y[split:]) ** 2, axis=0)
-        # Each pattern counts alike, as a faint one may hold a state; one of noise does not count.
-        # A state that spoils one readout can be left out of it, and may still help another.
-        best = np.maximum(best, 1 - error / variance)
-        worth.append(np.sum(best - floor))
-    fewest = 1 + np.argmax(np.array(worth) >= 0.997 * max(worth))
+        error, floor = x[split:, :k] @ readout - y[split:], 1e-8 * variance.max()
+        return (np.mean(error**2, axis=0) + floor) / (variance + floor)
+
+    shares = np.array([unexplained(k) for k in range(1, most + 1)])
+    # Each pattern counts alike, as a faint one may hold a state; one of noise does not count.
+    counts = shares.min(axis=0) <= max(0.5, shares.min())
+    # A codec's slow noise helps a few readouts by chance, so the harm to the others must count too.
+    loss = np.log(shares[:, counts] + 3e-3).mean(axis=1)
+    fewest = 1 + np.argmax(loss <= loss.min() + 0.02)
     return min(max(int(fewest), _FEWEST_COMPONENTS), most)

@@ -96,6 +96,23 @@ def test_the_drift_afterwards_gives_a_model_that_simulates(s):
     np.testing.assert_allclose(ours, truth, atol=1e-3)
 
 
+def test_a_joint_fit_of_runs_from_rest(rng):
+    t, u = 0.01 * np.arange(51), rng.uniform(-1, 1, (1, 20, 1))
+    x = (u * -np.expm1(-2 * t))[..., None] + rng.normal(0, 1e-5, (1, 20, 51, 1))  # x' = 2 (u - x)
+    model = kk.fit_control_field(
+        kk.Experiments(x, u, 0.01), kk.polynomial_basis(0), drift_basis=LINEAR
+    )
+    np.testing.assert_allclose(model.coefficients.item(), 2, rtol=1e-3)
+    np.testing.assert_allclose(model.drift.coefficients.ravel(), [0, -2], atol=2e-3)
+
+
+def test_runs_far_longer_than_the_plants_time_constant(rng):
+    t, u = 0.1 * np.arange(41), rng.uniform(-1, 1, (5, 6, 1))
+    x = (u * np.sin(8 * t) / 8)[..., None]
+    g = kk.fit_control_field(kk.Experiments(x, u, 0.1), kk.polynomial_basis(0))
+    assert g.coefficients.item() == pytest.approx(1, rel=0.1)
+
+
 def test_a_sparse_fit_finds_the_terms():
     s = studies.noisy_bloch(3)
     model = kk.fit_control_field(s.experiments(), s.basis, drift_basis=s.basis, sparse=True)
@@ -137,8 +154,9 @@ def test_one_run_per_anchor_needs_a_drift_basis(s):
     assert s.error(kk.fit_control_field(experiments, LINEAR, drift_basis=LINEAR)) < 2e-5
 
 
-def test_inputs_in_step_with_the_clock():
-    s = studies.phase(0, t0=np.arange(140.0).reshape(35, 4))
+@pytest.mark.parametrize("pause", [4, 5000])
+def test_inputs_in_step_with_the_clock(pause):
+    s = studies.phase(0)._replace(t0=pause * np.arange(35.0)[:, None] + np.arange(4))
     with pytest.raises(ValueError, match=r"u1 is confounded with the clock.*Randomise"):
         kk.fit_control_field(s.experiments(), s.basis)
 
@@ -195,6 +213,7 @@ def test_affinity():
         (lambda s: {"dt": -1}, "must increase"),
         (lambda s: {"dt": np.ones(11)}, "dt must have shape"),
         (lambda s: {"t0": np.ones(20)}, "t0 must have shape"),
+        (lambda s: {"t0": np.float32(1.7e9 + np.arange(160).reshape(20, 8))}, "float64"),
         (lambda s: {"mask": np.ones((20, 8))}, "booleans"),
     ],
 )

@@ -66,3 +66,9 @@ def test_the_mass_of_a_real_stage(data):
 def test_bad_input(x, u, message):
     with pytest.raises((ValueError, TypeError), match=message):
         kk.Experiments.from_record(x, u)
+
+
+def test_pure_feedback_is_refused_under_sensor_noise(rng):
+    x = kk.simulate(lambda t, x, u: plant(t, x, -0.5 * x[:1] - 0.3 * x[1:]), [1, 0], T).x
+    with pytest.raises(ValueError, match="u1 is set by the state"):
+        error(np.asarray(x) + rng.normal(0, 3e-3, x.shape), np.asarray(x) @ [[-0.5], [-0.3]])
