@@ -1,6 +1,7 @@
 """Many pole draws at the paper's size, against loops of NumPy and scikit-learn."""
 
 import functools
+import itertools
 import os
 
 import jax
@@ -63,20 +64,19 @@ def ours(name, y, count, fresh):
 
 def loop(n_processes, y, count, fresh):
     """At the fastest thread count and tolerance that is within 0.3% of the truth."""
-    trials, cores = [], os.cpu_count() // n_processes
     with machine.processes(n_processes) as pool:
-        for threads in {1, cores}:
-            for tol in 0, 0.01:
-                job = functools.partial(share, y, count, fresh, threads, tol)
-                shares = np.array_split(np.arange(count), n_processes)
 
-                def call(job=job, shares=shares):
-                    return np.concatenate(list(pool.map(job, shares)))
+        def call(count, setting):
+            job = functools.partial(share, y, count, fresh, *setting)
+            shares = np.array_split(np.arange(count), n_processes)
+            return np.concatenate(list(pool.map(job, shares)))
 
-                ms = 1e3 * steady(call) / count
-                trials.append((ms, error(call(), y, *draws(count, fresh))))
-    name = "The loop" + " in two processes" * (n_processes == 2)
-    return name, *min(trial for trial in trials if trial[1] < 0.003), "", ""
+        settings = itertools.product({1, max(os.cpu_count() // n_processes, 1)}, (0, 0.01))
+        exact = [s for s in settings if error(call(24, s), y, *draws(24, fresh)) < 0.003]
+        best = min(exact, key=lambda setting: steady(functools.partial(call, 24, setting)))
+        ms = 1e3 * steady(lambda: call(count, best), 3) / count
+        name = "The loop" + " in two processes" * (n_processes == 2)
+        return name, ms, error(call(count, best), y, *draws(count, fresh)), "", ""
 
 
 _drawn = functools.cache(draws)

@@ -54,7 +54,8 @@ def orthonormal_rows(a: Float[Array, "k n"], first: int = 0) -> Float[Array, "k 
     def add(done: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
         index, x = row
         for _ in range(2):  # the second pass removes what cancellation left in the first
-            x = x - matmul(matmul(done, x), done)
+            # Inside a loop, jax 0.12 takes six times as long for the same as matrix products.
+            x = x - jnp.sum(jnp.sum(done * x, axis=1, keepdims=True) * done, axis=0)
         x = x * jax.lax.rsqrt(nonzero(matmul(x, x)))
         return jax.lax.dynamic_update_index_in_dim(done, x, index, 0), None
 
@@ -104,7 +105,9 @@ def leading_directions(a: Float[Array, "T n"], k: int, iterate: bool = True) -> 
 
         def mend(found: tuple) -> tuple:
             # Tied to the loop's state, or the compiler would move the SVD out and always run it.
-            return *_direct(jax.lax.optimization_barrier((a, found))[0], k), jnp.array(True)
+            # Flat for a moment, or it would do so with the copy into LAPACK's layout.
+            flat = jax.lax.optimization_barrier(jax.lax.optimization_barrier((a, found))[0].ravel())
+            return *_direct(flat.reshape(a.shape), k), jnp.array(True)
 
         # A loop of at most one turn, because under vmap a cond would always take both branches.
         vectors, images, _ = jax.lax.while_loop(lambda found: ~found[2], mend, _iterate(a, k))
@@ -132,10 +135,6 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
     """
     block, eps = k + 1, jnp.finfo(a.dtype).eps
 
-    def residual(basis: Array, images: Array) -> Array:
-        r = matmul(images[:block], a)
-        return r - matmul(matmul(r, basis[:block].T), basis[:block])
-
     def improve(state: tuple) -> tuple:
         basis, images, r, _, count = state  # the basis is the block, then its last step
         basis = orthonormal_rows(jnp.concatenate([basis, r]), 2 * block)
@@ -144,16 +143,18 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
         previous = jnp.eye(block, 3 * block, dtype=a.dtype)
         keep = orthonormal_rows(jnp.concatenate([ritz[:block], previous]), block)
         basis, images = matmul(keep, basis), matmul(keep, images)
-        r = residual(basis, images)
+        r = matmul(images[:block], a)
+        r -= matmul(matmul(r, basis[:block].T), basis[:block])
         # Residual over gap bounds a vector's error; rounding sets a floor under the residual.
         tolerance = 10 * eps**0.5 * (values[:k] - values[k])
         floor = 2 * eps * jnp.sqrt(values[0] * jnp.maximum(values[:k], eps * values[0]))
         converged = jnp.all(jnp.linalg.norm(r[:k], axis=1) <= tolerance + floor)
         return basis, images, r, converged, count + 1
 
-    basis = orthonormal_rows(matmul(generic(2 * block, len(a), a.dtype), a))
-    images = _images(a, basis)
-    start = basis, images, residual(basis, images), jnp.array(False), 0
+    # Generic mixes of the rows start it. The last of them stand in for the first residuals.
+    mixes = matmul(generic(3 * block, len(a), a.dtype), a)
+    basis = orthonormal_rows(mixes[: 2 * block])
+    start = basis, _images(a, basis), mixes[2 * block :], jnp.array(False), 0
     limit = max(60, min(a.shape) // block)  # beyond which a full SVD is about as cheap
     basis, images, _, converged, _ = jax.lax.while_loop(
         lambda state: ~state[3] & (state[4] < limit), improve, start

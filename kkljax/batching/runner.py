@@ -48,7 +48,7 @@ class Runner:
         self.shared = jax.jit(lambda *consts: shared(*consts))
         require_room(shared.largest, "The work that the draws share", "Make it smaller")
         self.draw = [x.aval for x in program.jaxpr.invars]
-        self.compiled: dict[Hashable, tuple[Any, Any]] = {}
+        self.compiled: dict[Hashable, tuple[Any, Any, int]] = {}
 
     def fill(
         self,
@@ -77,9 +77,7 @@ class Runner:
             known = jax.device_put(shared, device)
             if (width, device) not in self.compiled:
                 self.compiled[width, device] = self._compile(known, jax.device_put(take(0), device))
-            compiled, turn = self.compiled[width, device]
-            used = compiled.memory_analysis()
-            size = used.temp_size_in_bytes + used.output_size_in_bytes
+            compiled, turn, size = self.compiled[width, device]
             require_room(size, "One step of the sweep", "Make each draw smaller", device)
             fit = capacity(device) / (len(devices) if on_cpu else 1) // (4 * size + 1)
             workers += [(compiled, turn, known)] * int(np.clip(fit, 1, threads))
@@ -105,8 +103,8 @@ class Runner:
             finally:
                 jobs.extendleft([None] * len(workers))  # after an error or an interrupt
 
-    def _compile(self, known: list[Any], rows: list[Any]) -> tuple[Any, Any]:
-        """The loop over the first groups of `rows`, and what a thread must hold to run it."""
+    def _compile(self, known: list[Any], rows: list[Any]) -> tuple[Any, Any, int]:
+        """The loop over groups of `rows`, what a thread must hold to run it, and its bytes."""
         depth, width = rows[0].shape[:2]
 
         def one(known: list[Any], draw: list[Any]) -> list[Any]:
@@ -131,7 +129,10 @@ class Runner:
         lowered = jax.jit(loop, keep_unused=True).lower(known, rows, np.int32(1))
         # Two calls of LAPACK on stacks of matrices must not meet: see kkljax.lapack.
         stacked = re.search(r"@lapack_.* : \(tensor<(\d+x){3}", lowered.as_text())
-        return lowered.compile(), _LAPACK if stacked else contextlib.nullcontext()
+        compiled = lowered.compile()
+        used: Any = compiled.memory_analysis()
+        size = used.temp_size_in_bytes + used.output_size_in_bytes
+        return compiled, _LAPACK if stacked else contextlib.nullcontext(), size
 
 
 def _jobs(count: int, width: int, depth: int, workers: int) -> collections.deque:

@@ -1,6 +1,7 @@
 """Split a traced function into the work that all draws share and the work of each one."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +24,8 @@ class Step(NamedTuple):
     outputs: list[Slot]
 
 
-class Stage(NamedTuple):
+@dataclasses.dataclass
+class Stage:
     """A function from a list of arrays to a list of arrays."""
 
     inputs: list[Slot]
@@ -39,7 +41,7 @@ class Stage(NamedTuple):
             values |= zip(outputs, result if primitive.multiple_results else [result], strict=True)
         return [values.get(x, x.value) for x in self.outputs]
 
-    @property
+    @functools.cached_property
     def largest(self) -> int:
         """The bytes of the largest array that it makes."""
         return _largest([step.equation for step in self.steps])

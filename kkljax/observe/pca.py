@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import equinox as eqx
@@ -130,9 +131,9 @@ def _components(
 
     # Measured from a rough mean, one pass gives both sums without cancellation.
     rough = z[-1] + jnp.mean(z[:: -(len(z) // 16 + 1)] - z[-1], axis=0)
-    shifted = masked(z - rough)
-    shift = shifted.sum(axis=0) / count
-    mean, variance = rough + shift, (jnp.sum(shifted**2, axis=0) - count * shift**2) / (count - 1)
+    sums, squares = _moments(z, rough, used)
+    shift = sums / count
+    mean, variance = rough + shift, (squares - count * shift**2) / (count - 1)
 
     finite = jnp.all(jnp.isfinite(variance))
     varies = variance > (2 * jnp.finfo(z.dtype).eps * mean) ** 2
@@ -161,3 +162,25 @@ def _components(
         jnp.where(varies, scale, jnp.inf),
         status,
     )
+
+
+def _moments(
+    z: Float[Array, "T n"], origin: Float[Array, " n"], used: Bool[Array, " T"] | None
+) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
+    """The sums of `z - origin` and of its squares over the rows that are `used`.
+
+    XLA would store both arrays before it sums them. Blocks of rows stay in the cache.
+    """
+    size = min(max(8192 // z.shape[1], math.isqrt(len(z)) // 3, 1), len(z))
+
+    def add(sums: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
+        first = jnp.minimum(index * size, len(z) - size)  # the last block overlaps
+        counts = first + jnp.arange(size) >= index * size
+        if used is not None:
+            counts &= jax.lax.dynamic_slice_in_dim(used, first, size)
+        x = jnp.where(counts[:, None], jax.lax.dynamic_slice_in_dim(z, first, size) - origin, 0)
+        return (sums[0] + x, sums[1] + x**2), None
+
+    empty = jnp.zeros_like(z[:size])
+    sums, squares = jax.lax.scan(add, (empty, empty), jnp.arange(-(-len(z) // size)))[0]
+    return sums.sum(axis=0), squares.sum(axis=0)

@@ -46,7 +46,7 @@ def test_a_bad_draw_spoils_only_itself(rng):
     results = kk.sweep(fn, poles)
     for index in 0, 2, 4:
         np.testing.assert_allclose(results.scores[index], fn(poles[index]).scores, atol=0.02)
-    with pytest.raises(ValueError, match="2 of 5 draws failed.\nDraw 1, 3: "):
+    with pytest.raises(ValueError, match=r"2 of 5 draws failed.\nDraw 1, 3: "):
         kk.check(results)
 
 
