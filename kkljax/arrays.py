@@ -7,10 +7,14 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import get_opaque_trace_state
 
 # Data stays on the host until a kernel needs it: a video is not copied, and float64 is not
 # rounded before it has been differenced.
 AnyArray: TypeAlias = jax.Array | np.ndarray
+
+with jax.core.eval_context():
+    _EAGER = get_opaque_trace_state()
 
 
 def is_traced(*trees: Any) -> bool:
@@ -18,9 +22,9 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def under_trace(*trees: Any) -> bool:
-    """Whether any value is traced, or jit would trace even what is computed from constants."""
-    return is_traced(trees, jnp.add(0, 0))
+def under_trace() -> bool:
+    """Whether a transformation is under way. jit traces even what is computed from constants."""
+    return get_opaque_trace_state() != _EAGER
 
 
 def as_array(x: Any, name: str, *, complex_ok: bool = False) -> AnyArray:

@@ -13,7 +13,7 @@ from kkljax import systems
 
 PACKAGE = Path(kk.__file__).parent
 LAYERS = [
-    {"arrays", "lapack", "linalg", "memory", "serial", "signal", "status", "stream"},
+    {"arrays", "compiling", "lapack", "linalg", "memory", "serial", "signal", "status", "stream"},
     {"batching"},
     {"observe", "identify"},
     {"simulation", "systems"},

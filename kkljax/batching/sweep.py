@@ -41,7 +41,7 @@ def sweep(
     program, result = jax.make_jaxpr(lambda draw: fn(draw), return_shape=True)(draw)
     results, result_tree = jax.tree.flatten(result)
 
-    if under_trace(leaves, program.consts):
+    if under_trace():
         shared, each = split(program)
         known, width = shared(*program.consts), width_for(each, count, devices[0])
         stacked = jax.lax.map(lambda draw: each(*known, *draw), leaves, batch_size=width)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact, Int, Real
 
 from kkljax.arrays import AnyArray, aligned_empty, is_traced, loses_digits
+from kkljax.compiling import quick_jit
 from kkljax.linalg import matmul, nonzero, scatter, subspace, whitening
 
 N_PATTERNS = 32
@@ -67,7 +68,7 @@ class Compressed(NamedTuple):
     scores: Float[Array, "T c"]
 
 
-@functools.partial(jax.jit, static_argnames="real")
+@functools.partial(quick_jit, static_argnames="real")
 def compress(rows: Rows, real: np.dtype) -> Compressed:
     """Find the frames' leading patterns in two passes: a sketch, then one power iteration."""
     n_frames, p = rows.values.shape
@@ -120,8 +121,11 @@ def sketch(
     n_frames, p = rows.values.shape
     width = min(p, _SKETCH)
 
-    def add(total: Array, take: Callable, fresh: Array, first: Array) -> Array:
-        sign = jnp.where(scatter(first + jnp.arange(width)) < 0, -fresh, fresh)
+    # Made outside the loop, or they would be hashed again for each frame.
+    signs = jnp.where(scatter(jnp.arange(p)) < 0, -1, 1).astype(anchor.dtype)
+
+    def add(total: Array, take: Callable, fresh: Array, _: Array) -> Array:
+        sign = take(signs) * fresh
         block = rows.less(anchor, take)
         return total + (block if sample is None else block[sample]) * sign
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from kkljax.arrays import AnyArray, as_array, is_traced, require_count
+from kkljax.compiling import quick_jit
 from kkljax.linalg import matmul
 from kkljax.observe import banks, filters
 from kkljax.observe.compress import Projection, sample_of
@@ -63,7 +64,7 @@ def fit_with_states(
     # The frames are compressed in the background while the rest is compiled.
     scene = read_scene(records, poles, B)
     default = poles is None and B is None
-    brief = default and len(scene.frames.scores) <= 5000 and not is_traced(scene, key)
+    brief = default and len(scene.frames.scores) <= 5000
     fitted = (_fit_briefly if brief else fit_optimised)(scene, poles, key, k)
     observer, states = scene.complete(fitted.observer), fitted.states
     if not is_traced(observer.status):
@@ -186,8 +187,5 @@ def fit_scene(scene: Scene, poles: Array | None, key: PRNGKeyArray | None, k: in
 
 fit_optimised = jax.jit(fit_scene, static_argnames="k")
 
-# The default fit to a few thousand frames runs in milliseconds and compiles in seconds, half of
-# them spent optimising. JAX allows this option only outside any other transformation.
-_fit_briefly = jax.jit(
-    fit_scene, static_argnames="k", compiler_options={"xla_backend_optimization_level": 0}
-)
+# The default fit to a few thousand frames runs in milliseconds, even if it is not optimised.
+_fit_briefly = quick_jit(fit_scene, 0, static_argnames="k")

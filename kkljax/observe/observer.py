@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from kkljax.arrays import as_array, require_finite
+from kkljax.compiling import quick_jit
 from kkljax.observe import filters, passes
 from kkljax.observe.compress import Projection, Rows, shifted
 from kkljax.observe.features import Filters
@@ -81,7 +82,7 @@ class Observer(eqx.Module):
                 "Signal(values, dt), and call the observer on each recording of a list."
             )
         self._require_frames(n_channels(y), y.frame_shape, "y")
-        passes.require_values(self)
+        passes.require_eager()
         (scores,), _ = passes.project([y], [self.projection])
         return _from_scores(self, scores, y.dt)
 
@@ -141,7 +142,7 @@ class Observer(eqx.Module):
             )
 
 
-@jax.jit
+@quick_jit
 def _observe(observer: Observer, rows: Rows, dt: Array) -> Array:
     return _from_scores(observer, observer.projection(rows), dt)
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,9 +17,9 @@ from kkljax.observe.records import Record, expected_frames, n_channels
 from kkljax.stream import Stream
 
 
-def require_values(*trees: Any) -> None:
+def require_eager() -> None:
     """Refuse to read a file under a trace, which would store every block in the program."""
-    if under_trace(*trees):
+    if under_trace():
         raise TypeError(
             "A video from open_video is read on the host, so not under jit, vmap or sweep. "
             "Use read_video, or compare_poles to try many poles."

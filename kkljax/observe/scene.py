@@ -63,7 +63,7 @@ def read_scene(records: Sequence[Record], poles: Any = None, B: Any = None) -> S
         frames = compress(rows, real)
         driven = None if B is None else passes.apply(Projection(frames.projection.origin, B), rows)
     else:
-        passes.require_values(signals, B)
+        passes.require_eager()
         projection = passes.find_patterns(records, real)
         n_frames = sum(map(len, records))
         also = [] if B is None else [Projection(projection.origin, B)]

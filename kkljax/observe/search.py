@@ -62,7 +62,7 @@ def compare_poles(
 
     The frames are read and compressed once, so a draw costs the same at any resolution.
     """
-    poles = np.asarray(as_array(_untraced(poles), "poles", complex_ok=True))
+    poles = _as_poles(poles)
     if poles.ndim != 2 or poles.size == 0:
         raise ValueError(f"poles must have shape (draws, m), not {poles.shape}. Stack the draws.")
     # The first stable draw stands for all. If there is none, the checks say what is wrong.
@@ -90,10 +90,7 @@ def refine_poles(
     Adam works on the logarithms of their real and imaginary parts, so they stay stable. The best
     of all steps is kept, so the score is never worse than at the start.
     """
-    poles, steps = (
-        as_array(_untraced(poles), "poles", complex_ok=True),
-        require_count(steps, "steps"),
-    )
+    poles, steps = _as_poles(poles), require_count(steps, "steps")
     scene, k = _prepare(y, poles, n_components, B)
     observer = scene.complete(
         fit_optimised(scene, _climb(scene, poles, k, steps), None, k).observer
@@ -102,10 +99,10 @@ def refine_poles(
     return observer
 
 
-def _untraced(poles: Any) -> Any:
-    if under_trace(poles):
+def _as_poles(poles: Any) -> np.ndarray:
+    if under_trace():
         raise TypeError("This runs on the host. Under a trace, use sweep and prediction_score.")
-    return poles
+    return np.asarray(as_array(poles, "poles", complex_ok=True))
 
 
 def _prepare(y: Any, poles: Any, n_components: int, B: Any) -> tuple[Scene, int]:
