@@ -1,6 +1,5 @@
 """Whole frames to a few numbers each, in passes that never hold the video as floats."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact, Int, Real
 
 from kkljax.arrays import AnyArray, aligned_empty, is_traced, loses_digits
-from kkljax.compiling import quick_jit
 from kkljax.linalg import matmul, nonzero, scatter, subspace, whitening
 
 N_PATTERNS = 32
@@ -68,7 +66,6 @@ class Compressed(NamedTuple):
     scores: Float[Array, "T c"]
 
 
-@functools.partial(quick_jit, static_argnames="real")
 def compress(rows: Rows, real: np.dtype) -> Compressed:
     """Find the frames' leading patterns in two passes: a sketch, then one power iteration."""
     n_frames, p = rows.values.shape

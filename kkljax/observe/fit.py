@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from kkljax.arrays import AnyArray, as_array, is_traced, require_count
-from kkljax.compiling import quick_jit
+from kkljax.compiling import QuickJit
 from kkljax.linalg import matmul
 from kkljax.observe import banks, filters
 from kkljax.observe.compress import Projection, sample_of
@@ -61,11 +61,10 @@ def fit_with_states(
     records = as_records(y)
     poles, B = as_bank(records, poles, B)
     k = most_components(records, n_components, poles, B)
-    # The frames are compressed in the background while the rest is compiled.
-    scene = read_scene(records, poles, B)
-    default = poles is None and B is None
-    brief = default and len(scene.frames.scores) <= 5000
-    fitted = (_fit_briefly if brief else fit_optimised)(scene, poles, key, k)
+    brief = poles is None and B is None and expected_frames(records) <= 5000
+    fit: Any = _fit_briefly if brief else fit_optimised
+    scene = read_scene(records, poles, B, lambda shapes: fit.lower(shapes, poles, key, k=k))
+    fitted = fit(scene, poles, key, k=k)
     observer, states = scene.complete(fitted.observer), fitted.states
     if not is_traced(observer.status):
         check(observer)
@@ -188,4 +187,4 @@ def fit_scene(scene: Scene, poles: Array | None, key: PRNGKeyArray | None, k: in
 fit_optimised = jax.jit(fit_scene, static_argnames="k")
 
 # The default fit to a few thousand frames runs in milliseconds, even if it is not optimised.
-_fit_briefly = quick_jit(fit_scene, 0, static_argnames="k")
+_fit_briefly = QuickJit(fit_scene, "k", level=0)

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from kkljax.arrays import as_array, require_finite
-from kkljax.compiling import quick_jit
+from kkljax.compiling import QuickJit
 from kkljax.observe import filters, passes
 from kkljax.observe.compress import Projection, Rows, shifted
 from kkljax.observe.features import Filters
@@ -142,7 +142,7 @@ class Observer(eqx.Module):
             )
 
 
-@quick_jit
+@QuickJit
 def _observe(observer: Observer, rows: Rows, dt: Array) -> Array:
     return _from_scores(observer, observer.projection(rows), dt)
 

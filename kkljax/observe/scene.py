@@ -1,7 +1,7 @@
 """Recordings reduced to what every fit needs of them, whatever its poles."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Inexact
 
 from kkljax.arrays import float_type
+from kkljax.compiling import QuickJit
 from kkljax.memory import require_room
 from kkljax.observe import filters, passes
 from kkljax.observe.compress import N_PATTERNS, Compressed, Projection, Rows, compress, shifted
@@ -42,8 +43,19 @@ class Scene(eqx.Module):
         return dataclasses.replace(observer, projection=projection, frame_shape=self.frame_shape)
 
 
-def read_scene(records: Sequence[Record], poles: Any = None, B: Any = None) -> Scene:
-    """Compress the recordings, at the widest precision of the frames, `poles` and `B`."""
+_compress = QuickJit(compress, "real")
+
+
+def read_scene(
+    records: Sequence[Record],
+    poles: Any = None,
+    B: Any = None,
+    prepare: Callable[[Scene], Any] = lambda _: None,
+) -> Scene:
+    """Compress the recordings, at the widest precision of the frames, `poles` and `B`.
+
+    While it waits for that, it may call `prepare` on a scene that has only shapes.
+    """
     p, pixels = n_channels(records[0]), np.empty(0, passes.pixel_type(records))
     real = float_type(*(x for x in (pixels, poles, B) if x is not None))
     size = (N_PATTERNS + 1) * (2 * p + 16 * expected_frames(records)) * real.itemsize
@@ -55,20 +67,28 @@ def read_scene(records: Sequence[Record], poles: Any = None, B: Any = None) -> S
         records = [r.load() if isinstance(r, Stream) else r for r in records]
     signals = [record for record in records if isinstance(record, Signal)]
 
-    if len(signals) == len(records):
-        values = joined(signals)
-        rows = shifted(values, values[0]) if isinstance(values, np.ndarray) else Rows(values, None)
-        probes = rows._replace(values=rows.values[:: len(values) // 8])
-        rows = jax.device_put(rows)
-        frames = compress(rows, real)
-        driven = None if B is None else passes.apply(Projection(frames.projection.origin, B), rows)
-    else:
-        passes.require_eager()
-        projection = passes.find_patterns(records, real)
-        n_frames = sum(map(len, records))
-        also = [] if B is None else [Projection(projection.origin, B)]
-        keep = range(0, n_frames, max(n_frames // 8, 1))
-        (scores, *others), kept = passes.project(records, [projection, *also], keep)
-        frames, probes = Compressed(projection, jax.device_put(scores)), shifted(kept, kept[0])
-        driven = jax.device_put(others[0]) if others else None
-    return Scene(frames, probes, timeline_of(records), B, driven, records[0].frame_shape)
+    def scene(frames: Compressed, probes: Rows, driven: Array | None = None) -> Scene:
+        return Scene(frames, probes, timeline_of(records), B, driven, records[0].frame_shape)
+
+    if len(signals) < len(records):
+        return scene(*_read_in_passes(records, real, B))
+    values = joined(signals)
+    rows = shifted(values, values[0]) if isinstance(values, np.ndarray) else Rows(values, None)
+    probes, rows = rows._replace(values=rows.values[:: len(values) // 8]), jax.device_put(rows)
+    if B is None:
+        return scene(_compress.beside(lambda x: prepare(scene(x, probes)), rows, real=real), probes)
+    frames = _compress(rows, real=real)
+    return scene(frames, probes, passes.apply(Projection(frames.projection.origin, B), rows))
+
+
+def _read_in_passes(
+    records: Sequence[Record], real: np.dtype, B: Array | None
+) -> tuple[Compressed, Rows, Array | None]:
+    passes.require_eager()
+    projection = passes.find_patterns(records, real)
+    n_frames = sum(map(len, records))
+    also = [] if B is None else [Projection(projection.origin, B)]
+    keep = range(0, n_frames, max(n_frames // 8, 1))
+    (scores, *others), kept = passes.project(records, [projection, *also], keep)
+    driven = jax.device_put(others[0]) if others else None
+    return Compressed(projection, jax.device_put(scores)), shifted(kept, kept[0]), driven

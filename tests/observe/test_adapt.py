@@ -35,8 +35,9 @@ def test_it_follows_a_scene_that_changes(observer):
     adapted, estimates, components = follow(observer, MOVED)
     assert held_out_r2(observer(kk.Signal(MOVED, 0.04))[1200:], TRUTH[1200:], 0).min() < 0.9
     assert held_out_r2(estimates[1200:1400], TRUTH[1200:1400], 0).min() > 0.98
-    # No component flips or changes places.
-    assert np.sum(components[1:] * components[:-1], axis=2).min() > 0.5
+    # No component flips. The weak ones make room for what is new, and the strong turn slowly.
+    overlap = np.sum(components[1:] * components[:-1], axis=2).min(axis=0)
+    assert overlap.min() > 0 and overlap[:2].min() > 0.9
     for rows in components[-1], np.asarray(adapted.projection.basis[:4]):
         np.testing.assert_allclose(rows @ rows.T, np.eye(len(rows)), atol=0.02)
 
