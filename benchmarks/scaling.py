@@ -15,7 +15,7 @@ from benchmarks.video_speed import DT, film, frames_of
 
 
 def run():
-    header = ["", "from", "ms", "ten times that, ms", "ratio"]
+    header = ["", "from", "ms", "ratio at ten times", "and at ten times that"]
     table("Ten times the work", header, machine.isolated(tenfold))
     header = ["minutes", "frames, GB", "s", "peak GiB"]
     table("The command on 720p at 30 frames a second", header, map(long_video, (1, 10)))
@@ -41,8 +41,8 @@ def tenfold():
         ("Sweep: poles", sweep, "n_poles", 1200),
         ("Sweep: draws", sweep, "count", 96),
     ]:
-        small, large = (1e3 * steady(job(**{size: n})) for n in (amount, 10 * amount))
-        rows.append((name, amount, small, large, large / small))
+        ms = [1e3 * steady(job(**{size: amount * factor})) for factor in (1, 10, 100)]
+        rows.append((name, amount, ms[0], ms[1] / ms[0], ms[2] / ms[1]))
     return rows
 
 

@@ -15,7 +15,7 @@ def beside_a_video(tmp_path, monkeypatch):
     encode(Path("demo/oregonator.mp4"), swinging_spot(200)[0], "libx264", "yuv420p")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/observing.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/observing.md", "docs/sweeps.md"])
 def test_the_code_on_a_page_runs(page):
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)), names)

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import math
 import os
 import re
@@ -138,11 +139,10 @@ class Runner:
 def _jobs(count: int, width: int, depth: int, workers: int) -> collections.deque:
     """Each call's first draw and number of groups, then a None for each worker.
 
-    The calls shrink towards the end, so that the workers finish together.
+    The calls are as few as the workers can share evenly.
     """
-    jobs, start = [], 0
-    while start < count:
-        groups = min(max((count - start) // (width * workers) * 2 // 3, 1), depth)
-        jobs.append((start, groups))
-        start += groups * width
+    n_groups = -(-count // width)
+    n_calls = min(-(-n_groups // (depth * workers)) * workers, n_groups)
+    edges = [n_groups * index // n_calls for index in range(n_calls + 1)]
+    jobs = [(first * width, last - first) for first, last in itertools.pairwise(edges)]
     return collections.deque([*jobs, *[None] * workers])
