@@ -48,6 +48,18 @@ assert not {"diffrax", "optax", "av", "matplotlib"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_a_fit_is_right_when_compiled_as_users_do():
+    code = """
+import numpy as np, kkljax as kk
+rng = np.random.default_rng(0)
+x0, u, t = rng.normal(size=(35, 1, 1, 1)), rng.normal(size=(35, 4, 1)), 1e-3 * np.arange(11)
+x = x0 * np.exp((2 * u - 1) * t)[..., None]
+g = kk.fit_control_field(kk.Experiments(x, u, 1e-3), kk.polynomial_basis(2))
+np.testing.assert_allclose(g.coefficients.ravel(), [0, 2, 0], atol=1e-4)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_lowers_for_accelerators(platform):
     def loss(poles, y, B):

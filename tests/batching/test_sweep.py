@@ -121,7 +121,9 @@ def test_what_cannot_fit_is_refused():
     with pytest.raises(ValueError, match=r"4,000.0 GB.*Return less"):
         kk.sweep(lambda x: jnp.full(10**6, x), np.ones(10**6))
     with pytest.raises(ValueError, match="Make each draw smaller"):
-        kk.sweep(lambda x: jnp.linalg.det(jnp.diag(jnp.full(10**6, x)) + x), np.ones(2))
+        kk.sweep(lambda x: jnp.linalg.det(jnp.outer(x, x)), np.ones((2, 10**6)))
+    with pytest.raises(ValueError, match="that the draws share"):
+        kk.sweep(lambda x: x * jnp.linalg.det(jnp.eye(10**6)), np.ones(2))
 
 
 @pytest.mark.parametrize("batch", [3.0, [], [1.0, 2.0], (np.ones(2), np.ones(3))])
