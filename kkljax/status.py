@@ -83,12 +83,12 @@ def explain(status: int, direction: str = "some mix of the inputs") -> str:
 def check(result: Any) -> None:
     """Raise `ValueError` if `result` failed, naming the failed draws of a batch and why.
 
-    Call it outside jit and vmap, on anything with a `status` or on the states from `lift`.
+    Call it outside jit and vmap, on anything with a `status`, the states from `lift`, or scores.
     """
     if is_traced(result):
         raise TypeError("check needs values. Return the result from jit or vmap, then check it.")
     if isinstance(result, jax.Array | np.ndarray):
-        finite = np.isfinite(np.atleast_2d(result)).all(axis=(-2, -1))
+        finite = np.isfinite(result).all(axis=(-2, -1) if result.ndim > 1 else ())
         status = np.where(finite, Status.OK, Status.NOT_FINITE)
     elif hasattr(result, "status"):
         status = np.asarray(result.status)

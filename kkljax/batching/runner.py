@@ -35,6 +35,8 @@ def runner_for(program: Any) -> "Runner":
 
 def width_for(each: Stage, count: int, device: Any) -> int:
     """How many draws go through vmap together: a power of two, so that few sizes are compiled."""
+    if any(step.equation.effects for step in each.steps):
+        return 1  # the draws that fill up a group would have them too
     # A CPU is quickest while its arrays stay in the cache. An accelerator wants to be full.
     room, most = (2**18, 256) if device.platform == "cpu" else (capacity(device) / 32, 2**14)
     fits = 2 ** int(math.log2(max(room / each.largest, 1)))
@@ -66,7 +68,7 @@ class Runner:
         width = width_for(self.each, -(-count // (len(devices) * threads)), devices[0])
         # A call loops over several groups, since on a CPU it must first fault in its memory.
         group_size = width * sum(x[:1].nbytes for x in [*rows, *results])
-        depth = int(np.clip(2**23 // group_size, 1, 32)) if on_cpu else 1
+        depth = int(np.clip(2**23 // (group_size + 1), 1, 32)) if on_cpu else 1
         types = [jax.eval_shape(to_bits, x).dtype for x in self.draw]
 
         def take(start: int) -> list[np.ndarray]:

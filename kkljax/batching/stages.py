@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax.extend import core
 
+from kkljax.batching.bits import to_bits
+
 
 @dataclasses.dataclass(eq=False)
 class Slot:
@@ -117,11 +119,16 @@ def fingerprint(jaxpr: Any) -> Hashable:
         return x.aval, numbers.setdefault(x, len(numbers))
 
     def setting(value: Any) -> Hashable:
-        if type(value) in (tuple, list):
-            return tuple(map(setting, value))
-        if isinstance(value, core.ClosedJaxpr | core.Jaxpr) and not getattr(value, "consts", ()):
-            return fingerprint(getattr(value, "jaxpr", value))
-        return value
+        if isinstance(value, list) or type(value) is tuple or hasattr(value, "_fields"):
+            return type(value), *map(setting, value)
+        if not isinstance(value, core.ClosedJaxpr | core.Jaxpr):
+            return value
+        # An inner function's constants are compiled in. Large ones take too long to compare.
+        consts = [to_bits(x) for x in getattr(value, "consts", ())]
+        if sum(map(np.size, consts)) > 2**20:
+            return value
+        contents = (np.asarray(x).tobytes() for x in consts)
+        return fingerprint(getattr(value, "jaxpr", value)), *contents
 
     def settings(equation: Any) -> Hashable:
         # The rules for derivatives are new objects in each trace, and do not change a value.

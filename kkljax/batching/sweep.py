@@ -33,15 +33,15 @@ def sweep(
     """
     leaves, tree = jax.tree.flatten(batch)
     count = _count(leaves)
-    devices = list(jax.local_devices() if devices is None else devices)
-    if not devices:
-        raise ValueError("devices is empty. Leave it out to use them all.")
+    devices = jax.local_devices() if devices is None else list(np.ravel(np.array(devices, object)))
+    if not devices or not all(isinstance(device, jax.Device) for device in devices):
+        raise ValueError(f"devices must be some of jax.local_devices(), not {devices}.")
     draw = jax.tree.unflatten(tree, [like(x.shape[1:], x) for x in leaves])
     # A new function each time, or JAX would reuse the values that fn closed over before.
     program, result = jax.make_jaxpr(lambda draw: fn(draw), return_shape=True)(draw)
     results, result_tree = jax.tree.flatten(result)
 
-    if under_trace():
+    if under_trace() or _on_a_mesh(program.consts):
         shared, each = split(program)
         known, width = shared(*program.consts), width_for(each, count, devices[0])
         stacked = jax.lax.map(lambda draw: each(*known, *draw), leaves, batch_size=width)
@@ -66,12 +66,18 @@ def sweep(
     return jax.tree.unflatten(result_tree, map(from_bits, jax.device_put(stacked), results))
 
 
+def _on_a_mesh(consts: list[Any]) -> bool:
+    """Whether the caller has said how one draw is spread over the devices."""
+    explicit = any(jax.typeof(x).sharding.mesh.explicit_axes for x in consts)
+    return explicit or not jax.sharding.get_abstract_mesh().empty
+
+
 def _count(leaves: list[Any]) -> int:
     shapes = [getattr(x, "shape", ()) for x in leaves]
     if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
         raise ValueError(
             f"batch must hold arrays with one row for each draw, not shapes {shapes[:8]}. Stack "
-            "a list of draws, and let fn close over whatever they share."
+            "a list of draws, and let fn close over whatever they share or is no array."
         )
     return shapes[0][0]
 

@@ -12,11 +12,15 @@ from kkljax import lapack
 from kkljax.arrays import as_array, is_traced
 from kkljax.linalg import matmul, nonzero
 from kkljax.observe.compress import N_PATTERNS, Projection, Rows, sample_of
-from kkljax.observe.observer import Observer, ObserverState, Spread, advance
-from kkljax.signal import as_intervals
+from kkljax.observe.observer import Observer, ObserverState, advance
+from kkljax.signal import Signal, as_intervals
 
 # Of each call's frames, at most this many move the projections.
 _MOST_ROWS = 64
+
+# No frame counts for more than this many times the usual variance, or a hand over the lens would
+# push out all that has been learnt.
+_MOST_SURPRISE = 9
 
 
 def adapt(
@@ -37,16 +41,20 @@ def adapt(
     """
     if not isinstance(observer, Observer) or not isinstance(state, ObserverState):
         raise TypeError("The order is adapt(observer, state, frames, dt, memory).")
+    if isinstance(frames, Signal):
+        raise TypeError("frames must be an array, such as y.values[1:], with y.dt as dt.")
     frames, memory = as_array(frames, "frames"), as_array(memory, "memory")
     if memory.ndim or not (is_traced(memory) or memory > 0):
         raise ValueError(f"memory must be one positive number of seconds, not {memory}.")
     p = observer.projection.origin.shape[-1]
-    if frames.size == p or frames.ndim == 0:
+    if frames.size == p or frames.ndim == 0 or (frames.ndim == 1 and p > 1):
         frames = frames.reshape(1, -1)
     if frames.size == 0:
         raise ValueError("frames is empty. Pass one frame or more.")
     picture = (*frames.shape[1:], 1)[:3] if frames.ndim > 2 else None
     rows = observer.rows(frames.reshape(len(frames), -1), picture, "frames")
+    if np.shape(dt) not in ((), (len(frames),)):
+        raise ValueError(f"dt must be a scalar, or the {len(frames)} intervals before the frames.")
     return _adapt(observer, state, rows, as_intervals(dt, len(frames) + 1), memory)
 
 
@@ -63,6 +71,7 @@ def _adapt(observer: Observer, state: ObserverState, rows: Rows, dt: Array, memo
     estimates = reduction(features)
 
     centred = features - reduction.mean
+    centred *= _restraint(centred / reduction.scale, spread.total)
     scaled = centred[sample] / reduction.scale
     components, covariance = _follow(reduction.components, spread.components, scaled, weight)
     total = spread.total + weight * (jnp.sum(scaled**2) / len(scaled) - spread.total)
@@ -73,7 +82,7 @@ def _adapt(observer: Observer, state: ObserverState, rows: Rows, dt: Array, memo
         variance_ratio=jnp.diag(covariance) / nonzero(total),
     )
     observer = dataclasses.replace(
-        observer, reduction=reduction, spread=Spread(spread.patterns, covariance, total)
+        observer, reduction=reduction, spread=spread._replace(components=covariance, total=total)
     )
     # A given B is the user's own, and a few channels are all kept.
     if observer.lighting is not None and rows.values.shape[1] > N_PATTERNS:
@@ -82,15 +91,16 @@ def _adapt(observer: Observer, state: ObserverState, rows: Rows, dt: Array, memo
 
 
 def _follow_frames(observer: Observer, rows: Rows, weight: Array) -> Observer:
-    before, basis, lighting = (
-        observer.projection.origin,
-        observer.projection.basis,
-        observer.lighting,
-    )
+    before, basis = observer.projection.origin, observer.projection.basis
+    lighting, spread = observer.lighting, observer.spread
     assert lighting is not None
     centred = rows.less(before, lambda x: x)
+    first = jnp.maximum(jnp.trace(spread.patterns), jnp.sum(centred**2, axis=1).min())
+    pixels = jnp.where(spread.pixels > 0, spread.pixels, first)
+    centred *= _restraint(centred, pixels)
+    pixels += weight * (jnp.sum(centred**2) / len(centred) - pixels)
     # The last row sums the pixels. With no variance it takes no part, and is spared a copy.
-    basis, covariance = _follow(basis, observer.spread.patterns, centred, weight)
+    basis, covariance = _follow(basis, spread.patterns, centred, weight)
     origin = before + weight * centred.mean(axis=0)
     lighting = dataclasses.replace(
         lighting,
@@ -101,8 +111,16 @@ def _follow_frames(observer: Observer, rows: Rows, weight: Array) -> Observer:
         observer,
         projection=Projection(origin, basis),
         lighting=lighting,
-        spread=observer.spread._replace(patterns=covariance),
+        spread=spread._replace(patterns=covariance, pixels=pixels),
     )
+
+
+def _restraint(rows: Float[Array, "T n"], usual: Float[Array, ""]) -> Float[Array, "T 1"]:
+    """The factors that bring outliers within `_MOST_SURPRISE` times the `usual` squared length."""
+    size = jnp.sum(rows**2, axis=1, keepdims=True)
+    # After a long freeze nothing is usual, and something must still be learnt.
+    most = jnp.maximum(_MOST_SURPRISE * usual, 1e-4 * size)
+    return jnp.sqrt(jnp.minimum(most / nonzero(size), 1))
 
 
 def _follow(

@@ -175,9 +175,8 @@ def fit_scene(scene: Scene, poles: Array | None, key: PRNGKeyArray | None, k: in
         states = bank.run(v, dt, lambda z: reduction(bank.features(z)))[: len(v)]
     scores = frames.scores[:, :-1]
     variance = jnp.sum(found.scores**2, axis=0) / fitted.sum()
-    spread = Spread(
-        matmul(scores.T, scores) / len(scores), jnp.diag(variance), variance.sum() / ratio.sum()
-    )
+    patterns, total = matmul(scores.T, scores) / len(scores), variance.sum() / ratio.sum()
+    spread = Spread(patterns, jnp.diag(variance), total, jnp.zeros((), real))
     observer = Observer(
         cast(Projection, None), lighting, bank, reduction, spread, burn_in, rate, status, None
     )

@@ -12,6 +12,7 @@ from kkljax.observe import filters
 from kkljax.observe.banks import as_gains, as_poles
 from kkljax.observe.scan import run_filters
 from kkljax.signal import Signal
+from kkljax.stream import Stream
 
 
 def lift(
@@ -41,6 +42,8 @@ def lift(
     """
     if isinstance(y, Signal) and dt is not None:
         raise TypeError("dt is given twice: a Signal carries its own. Leave out the argument.")
+    if isinstance(y, Stream):
+        raise TypeError("lift needs the frames in memory. Pass video.load(), or use fit_observer.")
     if hold not in ("linear", "constant"):
         raise ValueError(f'hold must be "linear" or "constant", not {hold!r}.')
     y = y if isinstance(y, Signal) else Signal(y, dt)

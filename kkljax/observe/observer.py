@@ -34,6 +34,7 @@ class Spread(NamedTuple):
     patterns: Float[Array, "r r"]  # of the scores
     components: Float[Array, "k k"]
     total: Float[Array, ""]  # the variance of all scaled features
+    pixels: Float[Array, ""]  # that of whole frames, or 0 until `adapt` has seen some
 
 
 class Observer(eqx.Module):

@@ -22,7 +22,7 @@ _FOLDS = 4
 def prediction_score(states: Any, y: Any) -> Float[Array, ""]:
     """The share of later frames that `states` predict on held-out stretches: 1 at best.
 
-    It ranks observers of one recording, and can be differentiated. States with NaN score -inf.
+    It ranks observers of one recording, and can be differentiated. Under a trace, NaN scores -inf.
 
     Args:
         states: `(T, k)`, a row for each frame that depends on no later frame. For several

@@ -77,7 +77,8 @@ def compare_poles(
         return score_in(scene, fitted.states), fitted.observer.status, fitted.states[rows]
 
     scores, status, samples = map(np.asarray, sweep(judge, poles))
-    observer = scene.complete(fit_optimised(scene, poles[scores.argmax()], None, k).observer)
+    best = sound if status.all() else poles[scores.argmax()]
+    observer = scene.complete(fit_optimised(scene, best, None, k).observer)
     check(observer)
     return Comparison(observer, poles, scores, status, samples)
 

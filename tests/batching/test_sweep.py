@@ -92,6 +92,29 @@ def test_asking_twice_does_not_compile_twice():
     np.testing.assert_allclose(again[-1], [6, 12, 18, 24])
 
 
+def test_inner_functions_do_not_compile_twice():
+    def fn(b):
+        matrix = scale * np.eye(3, dtype=np.float32)
+        return jax.scipy.sparse.linalg.cg(jax.jit(lambda x: matrix @ x), b)[0]
+
+    for scale, new in (2, True), (2, False), (4, True):
+        with compilations() as compiled:
+            np.testing.assert_allclose(kk.sweep(fn, np.ones((5, 3))), 1 / scale)
+        assert bool(compiled) == new
+
+
+def test_effects_happen_once_for_each_draw():
+    seen = []
+    kk.sweep(lambda x: jax.debug.callback(seen.append, x) or x, np.arange(7))
+    jax.effects_barrier()
+    assert sorted(seen) == list(range(7))
+
+
+def test_under_a_mesh():
+    with jax.set_mesh(jax.make_mesh((1,), ("d",), axis_types=(jax.sharding.AxisType.Auto,))):
+        np.testing.assert_allclose(kk.sweep(jnp.square, np.arange(3)), [0, 1, 4])
+
+
 def test_it_sees_what_the_function_closes_over_now():
     def fn(x):
         return jax.jit(lambda x: x * array.sum())(x) + number

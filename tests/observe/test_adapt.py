@@ -42,6 +42,13 @@ def test_it_follows_a_scene_that_changes(observer):
         np.testing.assert_allclose(rows @ rows.T, np.eye(len(rows)), atol=0.02)
 
 
+def test_a_blackout_does_not_push_out_the_scene(observer):
+    frames = STEADY.copy()
+    frames[300:312] = 0
+    clean, later = (follow(observer, x, memory=20.0)[1][500:700, :2] for x in (STEADY, frames))
+    assert relative_error(later, clean) < 0.3
+
+
 def test_without_forgetting_it_gives_the_states_of_step(observer):
     estimates = follow(observer, MOVED[:20], size=1, memory=np.inf)[1]
     assert relative_error(estimates, np.asarray(observer(kk.Signal(MOVED[:20], 0.04)))) < 1e-2
@@ -65,7 +72,7 @@ def test_it_converges_to_the_pca_of_the_new_states(dtype, rng):
         (STEADY[:0], 0.04, 1, "empty"),
         (STEADY[:5, 1:], 0.04, 1, "same frame size"),
         (STEADY[:5] * np.nan, 0.04, 1, "NaN"),
-        (STEADY[:5], np.ones(4), 1, "dt must"),
+        (STEADY[:5], np.ones(4), 1, "dt must be a scalar, or the 5"),
     ],
 )
 def test_bad_input(observer, frames, dt, memory, message):

@@ -46,6 +46,8 @@ def test_a_bad_draw_comes_last(comparison):
     assert comparison.scores[-1] == -np.inf and np.isfinite(comparison.scores[:-1]).all()
     with pytest.raises(ValueError, match="Draw 12: "):
         kk.check(comparison)
+    with pytest.raises(ValueError, match="Draw 12: "):
+        kk.check(comparison.scores)
 
 
 def test_agreement_is_the_mean_squared_canonical_correlation(comparison):
