@@ -56,7 +56,7 @@ def orthonormal_rows(a: Float[Array, "k n"], first: int = 0) -> Float[Array, "k 
         for _ in range(2):  # the second pass removes what cancellation left in the first
             # Inside a loop, jax 0.12 takes six times as long for the same as matrix products.
             x = x - jnp.sum(jnp.sum(done * x, axis=1, keepdims=True) * done, axis=0)
-        x = x * jax.lax.rsqrt(nonzero(matmul(x, x)))
+        x = x * jax.lax.rsqrt(nonzero(jnp.sum(x * x)))
         return jax.lax.dynamic_update_index_in_dim(done, x, index, 0), None
 
     rows = jnp.arange(first, len(a)), a[first:] / size + nudge
@@ -135,6 +135,10 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
     """
     block, eps = k + 1, jnp.finfo(a.dtype).eps
 
+    def residual(basis: Array, images: Array) -> Array:
+        r = matmul(images[:block], a)
+        return r - matmul(matmul(r, basis[:block].T), basis[:block])
+
     def improve(state: tuple) -> tuple:
         basis, images, r, _, count = state  # the basis is the block, then its last step
         basis = orthonormal_rows(jnp.concatenate([basis, r]), 2 * block)
@@ -143,18 +147,16 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
         previous = jnp.eye(block, 3 * block, dtype=a.dtype)
         keep = orthonormal_rows(jnp.concatenate([ritz[:block], previous]), block)
         basis, images = matmul(keep, basis), matmul(keep, images)
-        r = matmul(images[:block], a)
-        r -= matmul(matmul(r, basis[:block].T), basis[:block])
+        r = residual(basis, images)
         # Residual over gap bounds a vector's error; rounding sets a floor under the residual.
         tolerance = 10 * eps**0.5 * (values[:k] - values[k])
         floor = 2 * eps * jnp.sqrt(values[0] * jnp.maximum(values[:k], eps * values[0]))
         converged = jnp.all(jnp.linalg.norm(r[:k], axis=1) <= tolerance + floor)
         return basis, images, r, converged, count + 1
 
-    # Generic mixes of the rows start it. The last of them stand in for the first residuals.
-    mixes = matmul(generic(3 * block, len(a), a.dtype), a)
-    basis = orthonormal_rows(mixes[: 2 * block])
-    start = basis, _images(a, basis), mixes[2 * block :], jnp.array(False), 0
+    basis = orthonormal_rows(matmul(generic(2 * block, len(a), a.dtype), a))
+    images = _images(a, basis)
+    start = basis, images, residual(basis, images), jnp.array(False), 0
     limit = max(60, min(a.shape) // block)  # beyond which a full SVD is about as cheap
     basis, images, _, converged, _ = jax.lax.while_loop(
         lambda state: ~state[3] & (state[4] < limit), improve, start

@@ -7,6 +7,7 @@ from jax.test_util import check_grads
 from sklearn.decomposition import PCA
 
 import kkljax as kk
+from kkljax.linalg import _iterate
 
 
 def spectrum(rng, shape, sizes, noise):
@@ -36,6 +37,12 @@ def test_agrees_with_scikit_learn(dtype, rng, shape, sizes, noise, k):
     np.testing.assert_allclose(result.variance_ratio, truth.explained_variance_ratio_, rtol=1e-3)
     assert relative_error(result(z), np.asarray(result.scores)) < 1e-4
     assert result.status == 0
+
+
+def test_long_rows_do_not_fall_back_to_a_full_svd(rng):
+    a = np.sign(rng.normal(size=(40, 3)) * [1, 0.5, 0.2] @ rng.normal(size=(3, 400_000)))
+    *_, trusted = jax.jit(_iterate, static_argnums=1)(a, 2)
+    assert trusted
 
 
 def circles(n_columns=60):
