@@ -1,6 +1,7 @@
 """Many pole draws at the paper's size, against loops of NumPy and scikit-learn."""
 
 import functools
+import importlib.util
 import itertools
 import os
 
@@ -22,6 +23,8 @@ def run():
     y = machine.isolated(flask)
     for count, fresh in (96, False), (1000, False), (96, True):
         ways = [(ours, "sweep"), (ours, "jit(vmap)"), (loop, 1), (loop, 2)]
+        if machine.isolated(jax.default_backend) == "gpu" and importlib.util.find_spec("torch"):
+            ways.append((batched, "PyTorch, batched"))
         rows = [machine.isolated(way, option, y, count, fresh) for way, option in ways]
         # A draw must read its input, write its states, and read those for moments and for scores.
         least = machine.isolated(machine.floor, T * N * (16 + 2 * P * fresh), 4 * T * N, 4)
@@ -36,14 +39,13 @@ def draws(count, fresh):
     return -rng.uniform(1, 50, (count, N)).astype(np.float32), B
 
 
-def error(scores, y, poles, B):
-    """The worst component's in five draws, against float64 and a full SVD."""
-    errors = []
+def judge(y, poles, B):
+    """The error of the worst component in five draws, against float64 and a full SVD."""
+    truths = {}
     for index in np.linspace(0, len(poles) - 1, 5).astype(int):
         v = y.astype(float) @ B[index % len(B)].T
-        truth = peers.sklearn_pca(peers.numpy_filter(v, poles[index], DT), 3, "full")
-        errors.append(worst_error(np.asarray(scores[index]), truth))
-    return max(errors)
+        truths[index] = peers.sklearn_pca(peers.numpy_filter(v, poles[index], DT), 3, "full")
+    return lambda scores: max(worst_error(np.asarray(scores[i]), x) for i, x in truths.items())
 
 
 def ours(name, y, count, fresh):
@@ -59,7 +61,18 @@ def ours(name, y, count, fresh):
     with compile_clock() as compiling:
         once(call)
     ms, peak = 1e3 * steady(call, 3) / count, machine.peak()
-    return name, ms, error(call(), y, poles, B), sum(compiling), peak
+    return name, ms, judge(y, poles, B)(call()), sum(compiling), peak
+
+
+def batched(name, y, count, fresh):
+    """With the fastest solver that is within 0.3% of the truth, and its data on the card."""
+    from benchmarks import torch_peer
+
+    poles, B = draws(count, fresh)
+    calls, error = torch_peer.sweeps(y, poles, B, DT, 3), judge(y, poles, B)
+    errors = {solver: error(call().cpu()) for solver, call in calls.items()}
+    best = min((s for s in calls if errors[s] < 0.003), key=lambda s: steady(calls[s], 0.3))
+    return f"{name} ({best})", 1e3 * steady(calls[best], 3) / count, errors[best], "", ""
 
 
 def loop(n_processes, y, count, fresh):
@@ -72,11 +85,12 @@ def loop(n_processes, y, count, fresh):
             return np.concatenate(list(pool.map(job, shares)))
 
         settings = itertools.product({1, max(os.cpu_count() // n_processes, 1)}, (0, 0.01))
-        exact = [s for s in settings if error(call(24, s), y, *draws(24, fresh)) < 0.003]
+        error = judge(y, *draws(24, fresh))
+        exact = [s for s in settings if error(call(24, s)) < 0.003]
         best = min(exact, key=lambda setting: steady(functools.partial(call, 24, setting)))
         ms = 1e3 * steady(lambda: call(count, best), 3) / count
         name = "The loop" + " in two processes" * (n_processes == 2)
-        return name, ms, error(call(count, best), y, *draws(count, fresh)), "", ""
+        return name, ms, judge(y, *draws(count, fresh))(call(count, best)), "", ""
 
 
 _drawn = functools.cache(draws)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from kkljax.arrays import under_trace
+from kkljax.serial import on_cpu
 
 # XLA's older code generator takes half as long. Later versions of jax drop it.
 _QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
@@ -39,4 +40,4 @@ class QuickJit:
 
     def _jitted(self) -> Any:
         # JAX takes compiler options only outside any other transformation.
-        return self._plain if under_trace() or jax.default_backend() != "cpu" else self._quick
+        return self._quick if on_cpu() and not under_trace() else self._plain

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from kkljax import lapack
+from kkljax.serial import on_cpu
 
 # GPUs and TPUs round the factors of a product to 10 or 7 bits unless told otherwise.
 matmul = functools.partial(jnp.matmul, precision="highest")
@@ -60,7 +61,7 @@ def orthonormal_rows(a: Float[Array, "k n"], first: int = 0) -> Float[Array, "k 
         return jax.lax.dynamic_update_index_in_dim(done, x, index, 0), None
 
     rows = jnp.arange(first, len(a)), a[first:] / size + nudge
-    return jax.lax.scan(add, a.at[first:].set(0), rows)[0]
+    return jax.lax.scan(add, a.at[first:].set(0), rows, unroll=1 if on_cpu() else 8)[0]
 
 
 def subspace(a: Float[Array, "T n"], k: int) -> Float[Array, "k n"]:

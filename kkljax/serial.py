@@ -11,9 +11,14 @@ import jax
 _SMALL = 2**15
 
 
+def on_cpu() -> bool:
+    """Whether kernels are traced for a CPU, where loops are cheap and the cache is what counts."""
+    return jax.default_backend() == "cpu"
+
+
 def one_at_a_time(kernel: Callable[..., Any], size: float = math.inf) -> Callable[..., Any]:
     """`kernel`, which vmap on a CPU runs draw by draw unless its arrays' `size` is small."""
-    if size < _SMALL or jax.default_backend() != "cpu":
+    if size < _SMALL or not on_cpu():
         return kernel
     looped = jax.custom_jvp(jax.custom_batching.sequential_vmap(kernel))
     # custom_vmap has no reverse derivative of its own.

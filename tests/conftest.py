@@ -5,6 +5,9 @@ import jax
 import numpy as np
 import pytest
 
+# Several processes share a GPU.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 # The suite's time is nearly all compiling. Tests that start a process compile as users do.
 jax.config.update("jax_disable_most_optimizations", True)
 if jax.__version_info__ < (0, 11):

@@ -20,7 +20,7 @@ from kkljax.arrays import (
     require_finite,
 )
 from kkljax.linalg import leading_directions, matmul, nonzero
-from kkljax.serial import one_at_a_time
+from kkljax.serial import on_cpu, one_at_a_time
 from kkljax.status import Status, check, first_failure, nan_unless
 
 # Variances closer than this share count as tied: a small change of data mixes their components.
@@ -169,9 +169,10 @@ def _moments(
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """The sums of `z - origin` and of its squares over the rows that are `used`.
 
-    XLA would store both arrays before it sums them. Blocks of rows stay in the cache.
+    On a CPU, XLA would store both arrays before it sums them. Blocks of rows stay in the cache.
     """
     size = min(max(8192 // z.shape[1], math.isqrt(len(z)) // 3, 1), len(z))
+    size = size if on_cpu() else len(z)
 
     def add(sums: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], None]:
         first = jnp.minimum(index * size, len(z) - size)  # the last block overlaps

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, Inexact
 
 from kkljax.linalg import matmul
 from kkljax.observe.filters import FilterState, Hold, hold_weights, start, step
-from kkljax.serial import one_at_a_time
+from kkljax.serial import on_cpu, one_at_a_time
 
 # Rounding in this many float32 additions stays below 1e-5, even if it is all of one sign.
 _SHORT = 512
@@ -28,6 +28,8 @@ def run_filters(
     B: Inexact[Array, "m p"] | None = None,
 ) -> Inexact[Array, "T m *p"]:
     """The states at every sample under the input `B @ y`, or `y` broadcast against the poles."""
+    if not on_cpu():
+        return _in_a_tree(poles, y if B is None else matmul(y, B.T), dt, hold, z0)
     width = len(B) if B is not None else math.prod(jnp.broadcast_shapes(poles.shape, y.shape[1:]))
     count = min(_LANES // width, len(y) // _SHORT)
     # One large product beats many small ones, unless storing it takes longer than making it.
@@ -37,6 +39,26 @@ def run_filters(
         kernel = one_at_a_time(functools.partial(_in_sequence, hold), len(y) * width)
         return kernel(poles, y, dt, z0)
     return _side_by_side(poles, y, dt, hold, z0, B, count)
+
+
+def _in_a_tree(poles: Array, v: Array, dt: Array, hold: Hold, z0: Array | None) -> Array:
+    """Join the steps in pairs, since an accelerator takes microseconds for each turn of a loop.
+
+    A step adds `decay * change + push` to the change since the first sample. So do two together.
+    """
+    v = v.reshape(len(v), *(1,) * (poles.ndim - 1), -1)
+    first = start(poles, v[0], z0)
+    steps = jnp.pad(dt, (1, 0)).reshape(-1, *(1,) * poles.ndim) if dt.ndim else dt
+    weights = hold_weights(poles, steps, hold)
+    before = first._replace(v=jnp.concatenate([v[:1], v[:-1]]))
+    push = step(before, v, poles, weights, settle=False).change
+    push = jnp.where(jnp.arange(len(v)).reshape(-1, *(1,) * poles.ndim) > 0, push, 0)
+
+    def join(early: tuple, late: tuple) -> tuple:
+        return tuple(a + (b + late[0] * a) for a, b in zip(early, late, strict=True))
+
+    decay = jnp.broadcast_to(poles * weights[0], push.shape)
+    return first.base + jax.lax.associative_scan(join, (decay, push))[1]
 
 
 def _in_sequence(hold: Hold, poles: Array, v: Array, dt: Array, z0: Array | None) -> Array:
