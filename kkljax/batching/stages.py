@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,9 @@ import numpy as np
 from jax.extend import core
 
 from kkljax.batching.bits import to_bits
+
+# Each trace meets the same jaxprs of jitted functions again.
+_FINGERPRINTS: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
 
 
 @dataclasses.dataclass(eq=False)
@@ -111,6 +115,8 @@ def _largest(equations: Sequence[Any]) -> int:
 
 def fingerprint(jaxpr: Any) -> Hashable:
     """Equal for two jaxprs that compute the same from their constants and arguments."""
+    if jaxpr in _FINGERPRINTS:
+        return _FINGERPRINTS[jaxpr]
     numbers: dict[Any, int] = {}
 
     def atom(x: Any) -> Hashable:
@@ -143,4 +149,5 @@ def fingerprint(jaxpr: Any) -> Hashable:
     body = tuple(
         (e.primitive, settings(e), *map(atom, e.invars), *map(atom, e.outvars)) for e in jaxpr.eqns
     )
-    return inputs, body, tuple(map(atom, jaxpr.outvars))
+    whole = inputs, body, tuple(map(atom, jaxpr.outvars))
+    return _FINGERPRINTS.setdefault(jaxpr, frozenset([whole]))  # which remembers its hash
