@@ -24,6 +24,15 @@ def dtype(request):
 
 
 @pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Trace the kernels that an accelerator gets, whatever device then runs them."""
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    jax.clear_caches()
+    yield
+    jax.clear_caches()
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

@@ -69,6 +69,15 @@ def test_long_signals(dtype, rng, n_samples, p, poles, hold, even):
     )
 
 
+@pytest.mark.parametrize("even", [True, False])
+def test_the_scan_of_accelerators(as_on_a_gpu, dtype, rng, even):
+    y, B = rng.normal(size=(1201, 3)), rng.normal(size=(7, 3))
+    poles, hold, z0 = (REAL, "linear", None) if even else (COMPLEX, "constant", rng.normal(size=14))
+    z = kk.lift(y, poles, B, 0.02 if even else np.full(1200, 0.02), hold=hold, z0=z0)
+    truth = lsim(y, poles, B, 0.02, hold, z0)
+    assert max(map(relative_error, z.T, truth.T)) < TOLERANCE[dtype]
+
+
 @pytest.mark.parametrize("n_samples", [400, 100_000])
 def test_a_slow_pole_on_an_offset(n_samples):
     t = np.arange(n_samples) * 1e-3
