@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from jax.extend.core import get_opaque_trace_state
 
 # Data stays on the host until a kernel needs it: a video is not copied, and float64 is not
 # rounded before it has been differenced.
-AnyArray: TypeAlias = jax.Array | np.ndarray
+type AnyArray = jax.Array | np.ndarray
 
 with jax.core.eval_context():
     _EAGER = get_opaque_trace_state()

@@ -14,6 +14,8 @@ from kkljax.memory import capacity
 from kkljax.observe.fit import fit_with_states
 from kkljax.outputs import staged, write_states
 from kkljax.video.read import open_video
+lazy from kkljax import plots
+lazy from kkljax.demo import FILES, run_demo
 
 _FILES = ["states.csv", "portrait.png", "time_courses.png", "variance.png", "pixels.png"]
 
@@ -75,8 +77,6 @@ def _roi(text: str) -> tuple[int, ...]:
 
 
 def _observe(arguments: argparse.Namespace) -> None:
-    from kkljax import plots
-
     with staged(arguments.out, _FILES) as folder:
         _say(f"Reading {arguments.video}")
         options = {name: getattr(arguments, name) for name in ("roi", "start", "stop", "fps")}
@@ -106,8 +106,6 @@ def _observe(arguments: argparse.Namespace) -> None:
 
 
 def _demo(arguments: argparse.Namespace) -> None:
-    from kkljax.demo import FILES, run_demo
-
     with staged(arguments.out, FILES) as folder:
         _say("Simulating, filming and observing an Oregonator")
         summary = run_demo(folder)

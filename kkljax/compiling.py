@@ -9,15 +9,12 @@ import jax
 from kkljax.arrays import under_trace
 from kkljax.serial import on_cpu
 
-# XLA's older code generator takes half as long. Later versions of jax drop it.
-_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-
 
 class QuickJit:
     """`jax.jit`, with LLVM at this `level` on a CPU. Keyword arguments are static."""
 
     def __init__(self, kernel: Callable[..., Any], *static: str, level: int = 1) -> None:
-        flags = {**_QUICK, "xla_backend_optimization_level": level}
+        flags = {"xla_backend_optimization_level": level}
         self._plain = jax.jit(kernel, static_argnames=static)
         self._quick = jax.jit(kernel, static_argnames=static, compiler_options=flags)
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from kkljax import lapack
 from kkljax.serial import on_cpu
 
 # GPUs and TPUs round the factors of a product to 10 or 7 bits unless told otherwise.
 matmul = functools.partial(jnp.matmul, precision="highest")
+cholesky = functools.partial(jnp.linalg.cholesky, symmetrize_input=False)
 
 
 class Leading(NamedTuple):
@@ -55,7 +55,7 @@ def orthonormal_rows(a: Float[Array, "k n"], first: int = 0) -> Float[Array, "k 
     def add(done: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
         index, x = row
         for _ in range(2):  # the second pass removes what cancellation left in the first
-            # Inside a loop, jax 0.12 takes six times as long for the same as matrix products.
+            # Inside a loop, XLA takes six times as long for the same as matrix products.
             x = x - jnp.sum(jnp.sum(done * x, axis=1, keepdims=True) * done, axis=0)
         x = x * jax.lax.rsqrt(nonzero(jnp.sum(x * x)))
         return jax.lax.dynamic_update_index_in_dim(done, x, index, 0), None
@@ -78,8 +78,8 @@ def subspace(a: Float[Array, "T n"], k: int) -> Float[Array, "k n"]:
 def whitening(gram: Float[Array, "n n"], ridge: Any) -> Float[Array, "n n"]:
     """A triangular `w` for which `w @ (gram + ridge * I) @ w.T` is the identity."""
     eye = np.eye(len(gram), dtype=gram.dtype)
-    factor = lapack.cholesky(gram + (ridge * eye).astype(gram.dtype))
-    return lapack.solve_triangular(factor, eye, lower=True)
+    factor = cholesky(gram + (ridge * eye).astype(gram.dtype))
+    return jax.scipy.linalg.solve_triangular(factor, eye, lower=True)
 
 
 def _principal_mixes(rows: Float[Array, "n T"]) -> tuple[Float[Array, " n"], Float[Array, "n n"]]:
@@ -89,8 +89,8 @@ def _principal_mixes(rows: Float[Array, "n T"]) -> tuple[Float[Array, " n"], Flo
     """
     gram, eps = matmul(rows, rows.T), jnp.finfo(rows.dtype).eps
     ridge = 2 * len(rows) * eps * jnp.diag(gram) + eps**3 * nonzero(jnp.trace(gram))
-    factor = lapack.cholesky(gram + jnp.diag(ridge))
-    _, sizes, mixes = lapack.svd(factor.T)
+    factor = cholesky(gram + jnp.diag(ridge))
+    _, sizes, mixes = jnp.linalg.svd(factor.T)
     return sizes**2, mixes
 
 
@@ -118,8 +118,8 @@ def leading_directions(a: Float[Array, "T n"], k: int, iterate: bool = True) -> 
 def _direct(a: Float[Array, "T n"], k: int) -> tuple[Array, Array]:
     """The first `k + 1` right singular vectors by a full SVD, and their images."""
     # The triangular factor has the same right vectors, and spares the left ones.
-    small = lapack.qr(a, mode="r") if len(a) > a.shape[1] else a
-    vectors = lapack.svd(small, full_matrices=False)[2][: k + 1]
+    small = jnp.linalg.qr(a, mode="r") if len(a) > a.shape[1] else a
+    vectors = jnp.linalg.svd(small, full_matrices=False)[2][: k + 1]
     return vectors, _images(a, vectors)
 
 
@@ -165,7 +165,8 @@ def _iterate(a: Float[Array, "T n"], k: int) -> tuple[Array, Array, Array]:
     basis, images = basis[:block], images[:block]
     # Working on squares, the iteration cannot resolve a value near eps times the largest.
     resolved = jnp.sum(images[k - 1] ** 2) > 10 * eps * jnp.sum(images[0] ** 2)
-    orthonormal = jnp.abs(matmul(basis, basis.T) - jnp.eye(block, dtype=a.dtype)).max() < 200 * eps
+    gram = jnp.sum(basis[:, None] * basis, axis=2)  # a product of long rows would round too much
+    orthonormal = jnp.abs(gram - jnp.eye(block, dtype=a.dtype)).max() < 200 * eps
     return basis, images, converged & orthonormal & (resolved | ~images.any())
 
 

@@ -49,7 +49,7 @@ class Signal(eqx.Module):
         self.frame_shape = tuple(frame_shape) if frame_shape else None
 
     @classmethod
-    def from_times(cls, values: Any, times: Any) -> "Signal":
+    def from_times(cls, values: Any, times: Any) -> Signal:
         """A Signal from one timestamp per sample, in seconds. Epoch times lose no accuracy."""
         values, times = as_array(values, "values"), as_array(times, "times")
         if times.ndim != 1 or times.shape != values.shape[:1] or times.size == 0:
@@ -77,7 +77,7 @@ class Signal(eqx.Module):
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, samples: slice) -> "Signal":
+    def __getitem__(self, samples: slice) -> Signal:
         if not isinstance(samples, slice) or (samples.step or 1) < 0:
             raise TypeError("A Signal takes a forward slice, as in y[:100]. Index y.values.")
         first, last, stride = samples.indices(len(self))

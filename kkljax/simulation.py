@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
+lazy import diffrax
+lazy import optimistix
 
 from kkljax.arrays import as_array, float_type, is_traced, require_count, require_finite
 from kkljax.signal import as_intervals
@@ -160,10 +162,6 @@ def _simulate(
 
 def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
     """A function that takes each run's state, and its size so far, over one interval or to NaN."""
-    # Here, so that importing the package does not load them.
-    import diffrax
-    import optimistix
-
     # diffrax's own root finder asks more than the float type can give.
     slack = max(100 * tolerance, 1e-7)
     loose: Any = optimistix.Chord(rtol=slack, atol=slack)

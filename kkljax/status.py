@@ -26,6 +26,7 @@ class Status(enum.IntEnum):
     INPUTS_FOLLOW_STATE = 9
     TOO_FEW_LEVELS = 10
     SOLVER_FAILED = 11
+    FEW_LABELS = 12
 
 
 _MESSAGES = {
@@ -72,6 +73,10 @@ _MESSAGES = {
         "the solver ran out of steps or met NaN. Check that the solution stays finite; for a stiff "
         "plant pass stiff=True, sample more often or use float64"
     ),
+    Status.FEW_LABELS: (
+        "under 10 samples have all their states. Label more, or fit outside jit and vmap, where "
+        "each state may have samples of its own"
+    ),
 }
 
 
@@ -88,7 +93,7 @@ def check(result: Any) -> None:
     if is_traced(result):
         raise TypeError("check needs values. Return the result from jit or vmap, then check it.")
     if isinstance(result, jax.Array | np.ndarray):
-        finite = np.isfinite(result).all(axis=(-2, -1) if result.ndim > 1 else ())
+        finite = np.isfinite(np.asarray(result)).all(axis=(-2, -1) if result.ndim > 1 else ())
         status = np.where(finite, Status.OK, Status.NOT_FINITE)
     elif hasattr(result, "status"):
         status = np.asarray(result.status)

@@ -11,7 +11,7 @@ from kkljax.memory import require_room
 from kkljax.signal import Signal
 
 Picture = Real[np.ndarray, "height width channels"]
-Frames = Callable[[], Generator[tuple[float, Picture], None, None]]
+Frames = Callable[[], Generator[tuple[float, Picture]]]
 
 
 class Stream:

@@ -10,10 +10,6 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 # The suite's time is nearly all compiling. Tests that start a process compile as users do.
 jax.config.update("jax_disable_most_optimizations", True)
-if jax.__version_info__ < (0, 11):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
-        jax.jit(abs)(0)
 
 
 @pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])

@@ -13,10 +13,10 @@ from kkljax import systems
 
 PACKAGE = Path(kk.__file__).parent
 LAYERS = [
-    {"arrays", "compiling", "lapack", "linalg", "memory", "serial", "signal", "status", "stream"},
+    {"arrays", "compiling", "linalg", "memory", "serial", "signal", "status", "stream"},
     {"batching"},
     {"observe", "identify"},
-    {"simulation", "systems"},
+    {"calibrate", "simulation", "systems"},
     {"video", "plots", "outputs"},
     {"demo"},
     {"cli"},

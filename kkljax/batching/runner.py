@@ -1,12 +1,9 @@
 """Compile the stages of a sweep, and hand its draws to the devices."""
 
 import collections
-import contextlib
 import itertools
 import math
 import os
-import re
-import threading
 from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -20,11 +17,10 @@ from kkljax.batching.bits import from_bits, to_bits
 from kkljax.batching.stages import Stage, fingerprint, split
 from kkljax.memory import capacity, require_room
 
-_RUNNERS: collections.OrderedDict[Hashable, "Runner"] = collections.OrderedDict()
-_LAPACK = threading.Lock()
+_RUNNERS: collections.OrderedDict[Hashable, Runner] = collections.OrderedDict()
 
 
-def runner_for(program: Any) -> "Runner":
+def runner_for(program: Any) -> Runner:
     """The runner of a closed jaxpr. Those of the last 32 programs are kept."""
     key = fingerprint(program.jaxpr)
     runner = _RUNNERS[key] = _RUNNERS.pop(key) if key in _RUNNERS else Runner(program)
@@ -51,7 +47,7 @@ class Runner:
         self.shared = jax.jit(lambda *consts: shared(*consts))
         require_room(shared.largest, "The work that the draws share", "Make it smaller")
         self.draw = [x.aval for x in program.jaxpr.invars]
-        self.compiled: dict[Hashable, tuple[Any, Any, int]] = {}
+        self.compiled: dict[Hashable, tuple[Any, int]] = {}
 
     def fill(
         self,
@@ -80,18 +76,17 @@ class Runner:
             known = jax.device_put(shared, device)
             if (width, device) not in self.compiled:
                 self.compiled[width, device] = self._compile(known, jax.device_put(take(0), device))
-            compiled, turn, size = self.compiled[width, device]
+            compiled, size = self.compiled[width, device]
             require_room(size, "One step of the sweep", "Make each draw smaller", device)
             fit = capacity(device) / (len(devices) if on_cpu else 1) // (4 * size + 1)
-            workers += [(compiled, turn, known)] * int(np.clip(fit, 1, threads))
+            workers += [(compiled, known)] * int(np.clip(fit, 1, threads))
 
         jobs, wide = _jobs(count, width, depth, len(workers)), jnp.result_type(float) == np.float64
 
-        def work(compiled: Any, turn: Any, known: list[Any]) -> None:
+        def work(compiled: Any, known: list[Any]) -> None:
             with jax.enable_x64(wide):
                 for start, groups in iter(jobs.popleft, None):
-                    with turn:
-                        parts = jax.device_get(compiled(known, take(start), np.int32(groups)))
+                    parts = jax.device_get(compiled(known, take(start), np.int32(groups)))
                     done = min(groups * width, count - start)
                     for result, part in zip(results, parts, strict=True):
                         result[start : start + done] = part[:done]
@@ -106,12 +101,12 @@ class Runner:
             finally:
                 jobs.extendleft([None] * len(workers))  # after an error or an interrupt
 
-    def _compile(self, known: list[Any], rows: list[Any]) -> tuple[Any, Any, int]:
-        """The loop over groups of `rows`, what a thread must hold to run it, and its bytes."""
+    def _compile(self, known: list[Any], rows: list[Any]) -> tuple[Any, int]:
+        """The loop over groups of `rows`, and its bytes."""
         depth, width = rows[0].shape[:2]
 
         def one(known: list[Any], draw: list[Any]) -> list[Any]:
-            results = self.each(*known, *map(from_bits, draw, self.draw))
+            results = self.each(*known, *map(from_bits, draw, self.draw, strict=True))
             return [jnp.asarray(to_bits(x)) for x in results]
 
         @jax.jit
@@ -129,13 +124,9 @@ class Runner:
             empty = [jnp.zeros((depth * width, *x.shape[1:]), x.dtype) for x in shapes]
             return jax.lax.fori_loop(np.int32(0), groups, add, empty)
 
-        lowered = jax.jit(loop, keep_unused=True).lower(known, rows, np.int32(1))
-        # Two calls of LAPACK on stacks of matrices must not meet: see kkljax.lapack.
-        stacked = re.search(r"@lapack_.* : \(tensor<(\d+x){3}", lowered.as_text())
-        compiled = lowered.compile()
+        compiled = jax.jit(loop, keep_unused=True).lower(known, rows, np.int32(1)).compile()
         used: Any = compiled.memory_analysis()
-        size = used.temp_size_in_bytes + used.output_size_in_bytes
-        return compiled, _LAPACK if stacked else contextlib.nullcontext(), size
+        return compiled, used.temp_size_in_bytes + used.output_size_in_bytes
 
 
 def _jobs(count: int, width: int, depth: int, workers: int) -> collections.deque:

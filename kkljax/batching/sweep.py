@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+lazy from jax.experimental.multihost_utils import process_allgather
 
 from kkljax.arrays import aligned_empty, under_trace
 from kkljax.batching.bits import from_bits, like, to_bits
@@ -63,7 +64,7 @@ def sweep(
         runner_for(program).fill(mine_only, program.consts, rows, devices, progress)
     if n_processes > 1:
         _gather(stacked, share)
-    return jax.tree.unflatten(result_tree, map(from_bits, jax.device_put(stacked), results))
+    return jax.tree.unflatten(result_tree, map(from_bits, jax.device_put(stacked), results, strict=True))
 
 
 def _on_a_mesh(consts: list[Any]) -> bool:
@@ -84,8 +85,6 @@ def _count(leaves: list[Any]) -> int:
 
 def _gather(stacked: list[np.ndarray], share: int) -> None:
     """Fill in the rows of the other processes, which have `share` each."""
-    from jax.experimental.multihost_utils import process_allgather
-
     for x in stacked:
         rows = np.minimum(jax.process_index() * share + np.arange(share), len(x) - 1)
         x[:] = process_allgather(x[rows], tiled=True)[: len(x)]

@@ -41,7 +41,7 @@ class Basis:
         states = labels(states, states if isinstance(states, int) else len(states), "x")
         return [terms.name(term, states) for term in self.terms(len(states))]
 
-    def on(self, *coordinates: int) -> "Basis":
+    def on(self, *coordinates: int) -> Basis:
         """The same basis on these coordinates of the state, counted from 0."""
         whole = all(isinstance(c, numbers.Integral) and int(c) >= 0 for c in coordinates)
         if not coordinates or not whole or len(set(coordinates)) < len(coordinates):
@@ -58,16 +58,16 @@ class Basis:
         plain = Frame(jnp.zeros(n, x.dtype), jnp.ones(n, x.dtype))
         return jnp.moveaxis(terms.evaluate(self.terms(n), plain, jnp.moveaxis(x, -1, 0)), 0, -1)
 
-    def __add__(self, other: Any) -> "Basis":
+    def __add__(self, other: Any) -> Basis:
         return Basis(_sum, (self, as_basis(other)))
 
-    def __mul__(self, other: Any) -> "Basis":
+    def __mul__(self, other: Any) -> Basis:
         return Basis(_product, (self, as_basis(other)))
 
-    def __radd__(self, other: Any) -> "Basis":
+    def __radd__(self, other: Any) -> Basis:
         return as_basis(other) + self
 
-    def __rmul__(self, other: Any) -> "Basis":
+    def __rmul__(self, other: Any) -> Basis:
         return as_basis(other) * self
 
 

@@ -12,7 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from kkljax import lapack
 from kkljax.identify.nuisance import LOCAL_JACOBIAN, Nuisance, choose_nuisance, ladder
 from kkljax.identify.paths import (
     Dependence,
@@ -178,4 +177,4 @@ def _noise_gain(
     size = jnp.sqrt(nonzero(jnp.diagonal(gram, axis1=1, axis2=2)))[..., None]
     eye = np.eye(gram.shape[1], dtype=gram.dtype)
     blend = trust * gram / size / size.mT + (1 - trust + 1e-5) * eye
-    return (trust * lapack.solve(blend, matmul(noise, slopes[..., None]) / size) / size).mT
+    return (trust * jnp.linalg.solve(blend, matmul(noise, slopes[..., None]) / size) / size).mT

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from kkljax import lapack
 from kkljax.identify.runs import Runs, anchor_means, mean_over_runs
 from kkljax.linalg import matmul, nonzero
 from kkljax.status import Status, first_failure
@@ -71,7 +70,9 @@ def judge_inputs(
 
     margins, sizes = (jnp.stack(part) for part in zip(*tests.values(), strict=True))
     sets = np.unique(allowed.any(axis=2), axis=0)[:, :, None]
-    values, vectors = lapack.eigh(jnp.where(sets & sets.mT, jnp.nan_to_num(margins[:, None]), eye))
+    values, vectors = jnp.linalg.eigh(
+        jnp.where(sets & sets.mT, jnp.nan_to_num(margins[:, None]), eye)
+    )
     failed = values[..., 0].min(axis=1) <= 0
     stage = failed.argmax()
     direction = vectors[stage, values[stage, :, 0].argmin(), :, 0]

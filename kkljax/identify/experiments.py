@@ -80,7 +80,7 @@ class Experiments(eqx.Module):
     @classmethod
     def from_runs(
         cls, runs: Sequence[Signal], u: Any, anchors: Any, *, clock: bool = True
-    ) -> "Experiments":
+    ) -> Experiments:
         """Experiments from runs of any lengths, each a Signal with its own timestamps.
 
         Args:
@@ -116,7 +116,7 @@ class Experiments(eqx.Module):
         )
 
     @classmethod
-    def from_record(cls, x: Signal, u: Any) -> "Experiments":
+    def from_record(cls, x: Signal, u: Any) -> Experiments:
         """Experiments from one long Signal of states and its inputs `(T, m)`.
 
         Each interval is a run, with `u[k]` held from sample k to k + 1. Those that pass through

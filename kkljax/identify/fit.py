@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from kkljax import lapack
 from kkljax.arrays import is_traced
 from kkljax.identify import drift_free, joint
 from kkljax.identify.bases import Layout, labels, lay_out
@@ -160,7 +159,7 @@ def _fit_paper(e: Experiments, layout: Layout) -> ControlField:
     x = with_inputs(evaluate(layout.terms, runs.frame, anchors), differences(runs.u))
     y = differences(runs.path[1] / nonzero(runs.times[1]))
     x = jnp.nan_to_num(x.reshape(len(x), -1).T, posinf=0, neginf=0)
-    weights = jax.vmap(lambda y, has: lapack.lstsq(x * has, y.ravel()) * has)(
+    weights = jax.vmap(lambda y, has: jnp.linalg.lstsq(x * has, y.ravel())[0] * has)(
         y, layout.allowed.reshape(len(y), -1)
     )
     verdict = judge_inputs(runs, layout.allowed, True, None)

@@ -71,7 +71,7 @@ class Ladder(NamedTuple):
     wide: Float[Array, "W R A"]
     wide_levels: tuple[int, ...]
 
-    def orthonormal(self) -> "Ladder":
+    def orthonormal(self) -> Ladder:
         """With the local columns weighted and orthonormal in each anchor, as `at` needs them."""
         if not self.local_levels:
             return self

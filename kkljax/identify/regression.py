@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from kkljax import lapack
 from kkljax.linalg import matmul, nonzero, whitening
 
 _PIECE = 2000
@@ -102,7 +101,7 @@ def _strength(a: Float[Array, "#n C C"], z: Float[Array, "n C"]) -> Float[Array,
     """
     size = nonzero(jnp.abs(a).max(axis=(1, 2), keepdims=True))
     # An SVD may never return from NaN.
-    turn, values, _ = lapack.svd(jnp.nan_to_num(a / size, posinf=0, neginf=0))
+    turn, values, _ = jnp.linalg.svd(jnp.nan_to_num(a / size, posinf=0, neginf=0))
     largest = nonzero(values[:, :1])
     z = jnp.sum(turn * z[:, :, None], axis=1)
     grid = (10 * 2.0 ** np.arange(28 if a.dtype == np.float32 else 56)).astype(a.dtype)
@@ -115,8 +114,8 @@ def _strength(a: Float[Array, "#n C C"], z: Float[Array, "n C"]) -> Float[Array,
 def _ridge(a: Float[Array, "C C"], z: Float[Array, " C"]) -> Posterior:
     """The posterior of standard normal weights, given `z = a @ weights + unit noise`."""
     eye = np.eye(len(a), dtype=a.dtype)
-    q, r = lapack.qr(jnp.concatenate([a, eye]))
-    solved = lapack.solve_triangular(r, jnp.c_[matmul(z, q[: len(a)]), eye])
+    q, r = jnp.linalg.qr(jnp.concatenate([a, eye]))
+    solved = jax.scipy.linalg.solve_triangular(r, jnp.c_[matmul(z, q[: len(a)]), eye])
     return Posterior(solved[:, 0], solved[:, 1:])
 
 

@@ -8,11 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from kkljax import lapack
 from kkljax.arrays import as_array, is_traced
 from kkljax.linalg import matmul, nonzero
+from kkljax.observe.causal import ObserverState, advance, held_by
 from kkljax.observe.compress import N_PATTERNS, Projection, Rows, sample_of
-from kkljax.observe.observer import Observer, ObserverState, advance
+from kkljax.observe.observer import Observer
 from kkljax.signal import Signal, as_intervals
 
 # Of each call's frames, at most this many move the projections.
@@ -24,7 +24,7 @@ _MOST_SURPRISE = 9
 
 
 def adapt(
-    observer: Observer, state: ObserverState, frames: Any, dt: Any, memory: Any
+    observer: Observer, state: ObserverState, frames: Any, dt: Any, memory: Any, u: Any = None
 ) -> tuple[Observer, ObserverState, Float[Array, "T k"]]:
     """Step through the next frames, then turn the patterns and components towards what they show.
 
@@ -35,12 +35,15 @@ def adapt(
         frames: one frame, or a block `(T, ...)` of them. Blocks cost far less for each frame.
         dt: the seconds before each frame: a scalar or `(T,)`.
         memory: the seconds over which the past fades. Take ten cycles or more.
+        u: the inputs that were held before each frame, if the observer has any.
 
     Returns:
         The new observer, the new state, and the estimates that `step` would give.
     """
     if not isinstance(observer, Observer) or not isinstance(state, ObserverState):
-        raise TypeError("The order is adapt(observer, state, frames, dt, memory).")
+        raise TypeError(
+            "Call adapt(observer, state, frames, dt, memory), on one from fit_observer."
+        )
     if isinstance(frames, Signal):
         raise TypeError("frames must be an array, such as y.values[1:], with y.dt as dt.")
     frames, memory = as_array(frames, "frames"), as_array(memory, "memory")
@@ -55,17 +58,24 @@ def adapt(
     rows = observer.rows(frames.reshape(len(frames), -1), picture, "frames")
     if np.shape(dt) not in ((), (len(frames),)):
         raise ValueError(f"dt must be a scalar, or the {len(frames)} intervals before the frames.")
-    return _adapt(observer, state, rows, as_intervals(dt, len(frames) + 1), memory)
+    if u is not None and len(frames) == 1:
+        u = as_array(u, "u").reshape(1, -1)
+    u = observer.input_rows(u, len(frames))
+    return _adapt(observer, state, rows, as_intervals(dt, len(frames) + 1), memory, u)
 
 
 @jax.jit
-def _adapt(observer: Observer, state: ObserverState, rows: Rows, dt: Array, memory: Array) -> tuple:
-    def step(state: ObserverState, sample: tuple[Array, Array]) -> tuple[ObserverState, Array]:
+def _adapt(
+    observer: Observer, state: ObserverState, rows: Rows, dt: Array, memory: Array, u: Rows | None
+) -> tuple:
+    def step(state: ObserverState, sample: tuple) -> tuple[ObserverState, Array]:
         state = advance(observer, state, *sample)
-        return state, observer.bank.features(state.bank.z)
+        return state, observer.features(state)
 
     dt = jnp.broadcast_to(dt, len(rows.values))
-    state, features = jax.lax.scan(step, state, (observer.projection(rows), dt))
+    state, features = jax.lax.scan(
+        step, state, (dt, observer.projection(rows), held_by(observer, u))
+    )
     weight = -jnp.expm1(-dt.sum() / memory).astype(features.dtype)
     sample, reduction, spread = sample_of(len(dt), _MOST_ROWS), observer.reduction, observer.spread
     estimates = reduction(features)
@@ -138,16 +148,18 @@ def _follow(
     across = matmul(rows, basis.T)[:, :k]
     gram = jnp.block([[matmul(basis, basis.T)[:k, :k], across.T], [across, matmul(rows, rows.T)]])
     # A floor under the variances keeps directions that nothing uses from being lost in rounding.
-    values, turn = lapack.eigh(covariance)
+    values, turn = jnp.linalg.eigh(covariance)
     past = turn * jnp.sqrt((1 - weight) * jnp.maximum(values, 1e-5 * values[-1]))
     present = jnp.sqrt(weight / len(rows)) * np.eye(len(rows), dtype=basis.dtype)
     root = jax.scipy.linalg.block_diag(past.T, present)
 
-    values, turn = lapack.eigh(matmul(matmul(root, gram), root.T))
+    values, turn = jnp.linalg.eigh(matmul(matmul(root, gram), root.T))
     values = jnp.maximum(values[-k:], 1e-6 * values[-1])
     leading = matmul(turn[:, -k:].T, root) * jax.lax.rsqrt(nonzero(values))[:, None]
     # An SVD may never return from NaN.
-    left, _, right = lapack.svd(jnp.nan_to_num(matmul(leading, gram[:, :k]), posinf=0, neginf=0))
+    left, _, right = jnp.linalg.svd(
+        jnp.nan_to_num(matmul(leading, gram[:, :k]), posinf=0, neginf=0)
+    )
     align = matmul(left, right).T
     change = jnp.pad(matmul(align, leading).at[:, :k].add(-eye), ((0, c - k), (0, 0)))
     basis += matmul(jnp.pad(change[:, :k], ((0, 0), (0, c - k))), basis) + matmul(

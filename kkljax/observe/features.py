@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, Inexact, PRNGKeyArray
 
-from kkljax import lapack
 from kkljax.linalg import matmul, nonzero, whitening
 from kkljax.observe import filters
 from kkljax.observe.scan import run_filters
@@ -33,26 +32,72 @@ class Filters(eqx.Module):
         count = -(-len(v) // max(8192, 2**21 // width))
         return count, -(-len(v) // count)
 
-    def run(self, v: Inexact[Array, "T n"], dt: Array, keep: Callable[[Array], Array]) -> Array:
+    def run(self, v: Array, dt: Array, keep: Callable, held: Array | None = None) -> Array:
         """What `keep` makes of the states in each piece of a recording, end to end.
 
         The last piece is padded, so the result may have a few rows to spare.
         """
+        kept = self._scan(lambda _, z, first: (None, keep(z)), None, v, dt, held)[1]
+        return kept.reshape(-1, *kept.shape[2:])
+
+    def sample(self, v: Array, dt: Array, rows: Array, held: Array | None = None) -> Array:
+        """The states at the samples `rows` alone."""
+
+        def add(found: Array, z: Array, first: Any) -> tuple[Array, None]:
+            reached = (rows >= first).reshape(-1, *(1,) * (z.ndim - 1))
+            return jnp.where(reached, z[jnp.clip(rows - first, 0, len(z) - 1)], found), None
+
+        empty = jnp.zeros_like(self.at_rest(v[rows], held))
+        return self._scan(add, empty, v, dt, held)[0]
+
+    def at_rest(self, v: Array, held: Array | None) -> Array:
+        """The states with which recordings begin, given the first row of `v` of each."""
+        forced = None if held is None else jnp.zeros_like(self.grid * held[0])
+        return jax.vmap(lambda row: self.join(filters.start(self.grid, row).z, forced))(v)
+
+    def _scan(self, visit: Callable, carry: Any, v: Array, dt: Array, held: Array | None) -> Any:
+        """Scan `visit(carry, states, first sample)` over the pieces.
+
+        The input `v` is linear between samples. `held` is constant, and was zero before the first.
+        """
         poles = jnp.where(filters.is_stable(self.poles, dt), self.grid, jnp.nan)
         count, length = self.pieces(v)
+        rest = None if held is None else jnp.zeros_like(poles * held[0])
+
+        def states(v: Array, held: Array | None, dt: Array, z0: Any, rest: Any) -> tuple:
+            forced = None if held is None else run_filters(poles, held, dt, "constant", rest)
+            return run_filters(poles, v, dt, z0=z0), forced
+
         if count == 1:
-            return keep(run_filters(poles, v, dt))
+            carry, kept = visit(carry, self.join(*states(v, held, dt, None, rest)), 0)
+            return carry, jax.tree.map(lambda x: x[None], kept)
         # Each piece starts at the last sample of the one before.
         padding = 1, count * length - len(v)
-        v, dt = jnp.pad(v, (padding, (0, 0)), "edge"), jnp.pad(dt, padding) if dt.ndim else dt
+        both = jax.tree.map(lambda x: jnp.pad(x, (padding, (0, 0)), "edge"), (v, held))
+        dt = (
+            jnp.pad(jnp.broadcast_to(dt, len(v) - 1), padding)
+            if dt.ndim or rest is not None
+            else dt
+        )
 
-        def piece(z0: Array, first: Array) -> tuple[Array, Array]:
+        def piece(state: tuple, first: Array) -> tuple[tuple, Any]:
             steps = jax.lax.dynamic_slice_in_dim(dt, first, length) if dt.ndim else dt
-            z = run_filters(poles, jax.lax.dynamic_slice_in_dim(v, first, length + 1), steps, z0=z0)
-            return z[-1], keep(z[1:])
+            v, held = jax.tree.map(
+                lambda x: jax.lax.dynamic_slice_in_dim(x, first, length + 1), both
+            )
+            z = states(v, held, steps, *state[1])
+            carry, kept = visit(state[0], self.join(*z)[1:], first)
+            return (carry, jax.tree.map(lambda x: x[-1], z)), kept
 
-        kept = jax.lax.scan(piece, filters.start(poles, v[0]).z, length * jnp.arange(count))[1]
-        return kept.reshape(-1, *kept.shape[2:])
+        start = carry, (filters.start(poles, v[0]).z, rest)
+        (carry, _), kept = jax.lax.scan(piece, start, length * jnp.arange(count))
+        return carry, kept
+
+    def join(self, z: Array, forced: Array | None) -> Array:
+        """The states that the frames drive, together with any that held inputs do."""
+        if forced is None:
+            return z
+        return z + forced if self.blend is None else jnp.concatenate([z, forced], axis=-1)
 
     def features(self, z: Inexact[Array, "..."]) -> Float[Array, "*T n_z"]:
         """The real features of the states at one sample or many."""
@@ -106,7 +151,7 @@ def tilted(bank: Filters, z: Complex[Array, "T m n"], used: Bool[Array, " T"]) -
     features = (features - jnp.mean(features, axis=0, where=used[:, None])) * used[:, None]
     features = features.reshape(-1, len(bank.blend))
     gram = matmul(features.T, features)
-    variance, turn = lapack.eigh(gram / nonzero(jnp.trace(gram)))
+    variance, turn = jnp.linalg.eigh(gram / nonzero(jnp.trace(gram)))
     return Filters(
         bank.poles, matmul(matmul(turn * (variance + 1e-4) ** -0.125, turn.T), bank.blend)
     )

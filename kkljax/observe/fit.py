@@ -1,6 +1,7 @@
 """Fit an observer to recordings, with whatever is not given taken from the data."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -11,10 +12,11 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from kkljax.arrays import AnyArray, as_array, is_traced, require_count
 from kkljax.compiling import QuickJit
-from kkljax.linalg import matmul
+from kkljax.linalg import generic, matmul
 from kkljax.observe import banks, filters
-from kkljax.observe.compress import Projection, sample_of
+from kkljax.observe.compress import Projection, Rows, sample_of
 from kkljax.observe.features import Filters, orthonormal_filters, spread_poles, tilted
+from kkljax.observe.inputs import fit_inputs, joined_inputs
 from kkljax.observe.lighting import fit_lighting
 from kkljax.observe.observer import Observer, Spread
 from kkljax.observe.order import MOST_COMPONENTS, choose_order
@@ -27,11 +29,15 @@ from kkljax.status import Status, check, first_failure, nan_unless
 
 _N_POLES = 6
 
+# What the inputs feed the filters has this spread, as a share of what the frames do.
+_INPUT_SIZE = 0.5
+
 
 def fit_observer(
     y: Record | Sequence[Record],
     n_components: int | None = None,
     *,
+    u: Any = None,
     poles: Any = None,
     B: Any = None,
     key: PRNGKeyArray | None = None,
@@ -42,6 +48,8 @@ def fit_observer(
         y: a `Signal`, a video from `open_video`, or a list of recordings of the same plant.
         n_components: how many states. By default, the fewest (3 to 16) that predict later frames
             nearly as well as more would. It must be given under jit and vmap.
+        u: `(T, m)` inputs, each held until the next sample, or a list like `y`. The observer then
+            filters them too, and needs them.
         poles: the filters' eigenvalues in 1/s. By default they follow the speed of the signal.
         B: `(len(poles), p)` gains on the channels of `y`. With it the observer is `lift` and
             `pca_reduce` alone, and does nothing about lighting.
@@ -51,11 +59,16 @@ def fit_observer(
         ValueError: if nothing moves, or the input is bad. Under a trace the observer gives NaN
             instead and has a nonzero `status`.
     """
-    return fit_with_states(y, n_components, poles, B, key)[0]
+    return fit_with_states(y, n_components, poles, B, key, u)[0]
 
 
 def fit_with_states(
-    y: Any, n_components: int | None, poles: Any = None, B: Any = None, key: Any = None
+    y: Any,
+    n_components: int | None,
+    poles: Any = None,
+    B: Any = None,
+    key: Any = None,
+    u: Any = None,
 ) -> tuple[Observer, Float[AnyArray, "T k"]]:
     """`fit_observer`, and the states of the fitted frames, which would cost another pass."""
     records = as_records(y)
@@ -63,8 +76,9 @@ def fit_with_states(
     k = most_components(records, n_components, poles, B)
     brief = poles is None and B is None and expected_frames(records) <= 5000
     fit: Any = _fit_briefly if brief else fit_optimised
-    scene = read_scene(records, poles, B, lambda shapes: fit.lower(shapes, poles, key, k=k))
-    fitted = fit(scene, poles, key, k=k)
+    inputs = functools.cache(lambda: joined_inputs(records, y, u))  # a video is counted when read
+    scene = read_scene(records, poles, B, lambda like: fit.lower(like, poles, key, inputs(), k=k))
+    fitted = fit(scene, poles, key, inputs(), k=k)
     observer, states = scene.complete(fitted.observer), fitted.states
     if not is_traced(observer.status):
         check(observer)
@@ -117,7 +131,9 @@ class Fitted(NamedTuple):
     used: Bool[Array, " T"]
 
 
-def fit_scene(scene: Scene, poles: Array | None, key: PRNGKeyArray | None, k: int) -> Fitted:
+def fit_scene(
+    scene: Scene, poles: Array | None, key: PRNGKeyArray | None, u: Rows | None, k: int
+) -> Fitted:
     """The kernel of `fit_observer`. Its cost does not depend on the size of the frames."""
     frames, timeline, B = scene.frames, scene.timeline, scene.B
     real = frames.scores.dtype
@@ -149,10 +165,17 @@ def fit_scene(scene: Scene, poles: Array | None, key: PRNGKeyArray | None, k: in
     else:
         lighting, v, seen = None, jnp.asarray(scene.driven), frames.scores[:, :-1]
 
+    inputs = held = None
+    if u is not None:
+        m = u.values.shape[1]
+        gains = jnp.eye(m, dtype=real) if default else generic(len(poles), m, real)
+        size = jnp.sqrt(jnp.var(v, axis=0).sum() / jnp.sum(gains**2))
+        inputs, held = fit_inputs(u, timeline, _INPUT_SIZE * size * gains)
+
     # A long recording is fitted on as many rows as one piece of it has.
     dt, (count, length) = jnp.asarray(timeline.dt), bank.pieces(v)
     rows = sample_of(length, length // count) if B is None and count > 1 else slice(None)
-    z = bank.run(v, dt, lambda z: z[rows])
+    z = bank.run(v, dt, lambda z: z[rows], held)
     fitted = jnp.pad(used, (0, count * length - len(v))).reshape(count, length)[:, rows].ravel()
     bank = tilted(bank, z, fitted) if default else bank
     features = bank.features(z)
@@ -172,13 +195,22 @@ def fit_scene(scene: Scene, poles: Array | None, key: PRNGKeyArray | None, k: in
     )
     states = reduction(features)
     if count > 1:
-        states = bank.run(v, dt, lambda z: reduction(bank.features(z)))[: len(v)]
+        states = bank.run(v, dt, lambda z: reduction(bank.features(z)), held)[: len(v)]
     scores = frames.scores[:, :-1]
     variance = jnp.sum(found.scores**2, axis=0) / fitted.sum()
     patterns, total = matmul(scores.T, scores) / len(scores), variance.sum() / ratio.sum()
     spread = Spread(patterns, jnp.diag(variance), total, jnp.zeros((), real))
     observer = Observer(
-        cast(Projection, None), lighting, bank, reduction, spread, burn_in, rate, status, None
+        cast(Projection, None),
+        inputs,
+        lighting,
+        bank,
+        burn_in,
+        status,
+        None,
+        reduction,
+        spread,
+        rate,
     )
     return Fitted(observer, states, seen, used)
 

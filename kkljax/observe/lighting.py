@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float
 
-from kkljax import lapack
 from kkljax.linalg import matmul, nonzero, whitening
 from kkljax.observe.compress import Compressed, Projection
 from kkljax.observe.records import Timeline
@@ -102,7 +101,7 @@ def _shrink_drift(
         matmul(x.T, x) + 1e-5 * eye for x in (scores / size, fast * used[:, None] / size)
     )
     white = whitening(whole, 0)
-    share, turn = lapack.eigh(matmul(matmul(white, fast), white.T))
+    share, turn = jnp.linalg.eigh(matmul(matmul(white, fast), white.T))
     drifts, cut = matmul(turn.T, white), 1 - jnp.clip(share / 0.3, 0, 1)
     return eye - size[:, None] * matmul(matmul(whole, drifts.T) * cut, drifts) / size
 

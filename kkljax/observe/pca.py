@@ -62,7 +62,7 @@ class Reduction(eqx.Module):
         z = z - (np.asarray(self.mean) if on_host else self.mean)
         return matmul((z - self.remainder) / self.scale, self.components.T)
 
-    def leading(self, k: int) -> "Reduction":
+    def leading(self, k: int) -> Reduction:
         """The same PCA with only its first `k` components."""
         # Slices on the host need no compiling.
         rows = self.variance_ratio, self.separated, self.components

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Inexact, Int
+lazy import optax
 
 from kkljax.arrays import as_array, require_count, under_trace
 from kkljax.batching.sweep import sweep
@@ -70,7 +71,7 @@ def compare_poles(
     scene, k = _prepare(y, sound, n_components, B)
 
     def judge(poles: Array) -> tuple[Array, Array, Array]:
-        fitted = fit_optimised(scene, poles, None, k)
+        fitted = fit_optimised(scene, poles, None, None, k)
         late = scene.timeline.settled(10 / fitted.observer.rate)
         rows = jnp.flatnonzero(late, size=len(late))
         rows = rows[(sample_of(len(late), 256) * (late.sum() / len(late))).astype(int)]
@@ -78,7 +79,7 @@ def compare_poles(
 
     scores, status, samples = map(np.asarray, sweep(judge, poles))
     best = sound if status.all() else poles[scores.argmax()]
-    observer = scene.complete(fit_optimised(scene, best, None, k).observer)
+    observer = scene.complete(fit_optimised(scene, best, None, None, k).observer)
     check(observer)
     return Comparison(observer, poles, scores, status, samples)
 
@@ -94,7 +95,7 @@ def refine_poles(
     poles, steps = _as_poles(poles), require_count(steps, "steps")
     scene, k = _prepare(y, poles, n_components, B)
     observer = scene.complete(
-        fit_optimised(scene, _climb(scene, poles, k, steps), None, k).observer
+        fit_optimised(scene, _climb(scene, poles, k, steps), None, None, k).observer
     )
     check(observer)
     return observer
@@ -115,14 +116,14 @@ def _prepare(y: Any, poles: Any, n_components: int, B: Any) -> tuple[Scene, int]
 
 @functools.partial(jax.jit, static_argnames="k")
 def _climb(scene: Scene, start: Array, k: int, steps: int) -> Array:
-    import optax  # here, so that importing the package does not load it
-
     def poles_at(logs: Array) -> Array:
         real = start.real * jnp.exp(logs[0])
         return real + 1j * start.imag * jnp.exp(logs[1]) if jnp.iscomplexobj(start) else real
 
     def loss(logs: Array) -> Array:
-        return jnp.log1p(-score_in(scene, fit_optimised(scene, poles_at(logs), None, k).states))
+        return jnp.log1p(
+            -score_in(scene, fit_optimised(scene, poles_at(logs), None, None, k).states)
+        )
 
     optimiser = optax.chain(optax.zero_nans(), optax.scale_by_adam(b2=0.9))
 

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from kkljax import lapack
-from kkljax.linalg import matmul, nonzero
+from kkljax.linalg import cholesky, matmul, nonzero
 from kkljax.observe.compress import N_PATTERNS, Compressed, Rows
 from kkljax.observe.lighting import is_picture
 from kkljax.observe.spectrum import N_LIGHT, Spectrum
@@ -40,7 +39,7 @@ def _has_memory(x: Float[Array, "T c"]) -> Bool[Array, " c"]:
     lagged = jnp.stack([x[lag : lag + n].T for lag in range(order + 1)], axis=1)
     gram = matmul(lagged, lagged.mT)
     gram = gram / nonzero(gram[:, -1:, -1:]) + 1e-5 * jnp.eye(order + 1, dtype=x.dtype)
-    unexplained = lapack.cholesky(gram)[:, -1, -1] ** 2
+    unexplained = cholesky(gram)[:, -1, -1] ** 2
     # The likelihood ratio of an autoregression, which is chi-squared for white noise. The
     # threshold is near its 1e-8 quantile.
     return -(n - order) * jnp.log(unexplained) > 32 + 2.7 * order

@@ -39,7 +39,7 @@ def open_container(path: Path, start: float, stop: float, fps: float | None) -> 
     first = 0 if counted else min(np.flatnonzero(keys & (times <= start))[-2:], default=0)
     last = wanted[-1] + _REORDERED * counted if wanted.size else -1
 
-    def frames() -> Generator[tuple[float, Picture], None, None]:
+    def frames() -> Generator[tuple[float, Picture]]:
         converter, clock, time = VideoReformatter(), iter(times[shown]), 0.0
         try:
             for frame in _decode(path, int(first), int(last)):

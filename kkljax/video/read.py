@@ -14,6 +14,8 @@ from tqdm import tqdm
 from kkljax.signal import Signal
 from kkljax.stream import Picture, Stream
 from kkljax.video.clip import Clip
+lazy from kkljax.video.container import open_container
+lazy from kkljax.video.stack import open_stack
 
 
 def read_video(
@@ -60,7 +62,7 @@ def open_video(
     # A frame may be stamped just before zero.
     clip = _open(path, start or -math.inf, stop, fps)
 
-    def frames() -> Generator[tuple[float, Picture], None, None]:
+    def frames() -> Generator[tuple[float, Picture]]:
         shape, hidden = None, not progress
         with tqdm(
             clip.frames(), "Reading", clip.expected, False, unit="frame", disable=hidden
@@ -102,11 +104,7 @@ def _open(path: Path, start: float, stop: float, fps: float | None) -> Clip:
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder. Pass a video file or a TIFF stack.")
     if path.suffix.lower() in (".tif", ".tiff", ".btf"):
-        from kkljax.video.stack import open_stack
-
         return open_stack(path, start, stop, fps)
-    from kkljax.video.container import open_container
-
     return open_container(path, start, stop, fps)
 
 

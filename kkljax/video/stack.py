@@ -36,7 +36,7 @@ def open_stack(path: Path, start: float, stop: float, fps: float | None) -> Clip
     rate = require_rate(str(path), fps)
     kept = np.flatnonzero(within(np.arange(count) / rate, start, stop))
 
-    def frames() -> Generator[tuple[float, Picture], None, None]:
+    def frames() -> Generator[tuple[float, Picture]]:
         with tifffile.TiffFile(path) as file:
             for index in kept.tolist():
                 try:

@@ -75,7 +75,7 @@ def test_the_scan_of_accelerators(as_on_a_gpu, dtype, rng, even):
     poles, hold, z0 = (REAL, "linear", None) if even else (COMPLEX, "constant", rng.normal(size=14))
     z = kk.lift(y, poles, B, 0.02 if even else np.full(1200, 0.02), hold=hold, z0=z0)
     truth = lsim(y, poles, B, 0.02, hold, z0)
-    assert max(map(relative_error, z.T, truth.T)) < TOLERANCE[dtype]
+    assert max(map(relative_error, z.T, truth.T, strict=True)) < TOLERANCE[dtype]
 
 
 @pytest.mark.parametrize("n_samples", [400, 100_000])

@@ -1,0 +1,1 @@
+"""Observers of physical states, fitted to some true ones."""
