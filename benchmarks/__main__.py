@@ -19,6 +19,7 @@ PARTS = [
     "score_accuracy",
     "identify_speed",
     "identify_accuracy",
+    "calibrate",
 ]
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

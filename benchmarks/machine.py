@@ -40,7 +40,10 @@ def peak():
 
 
 def describe():
-    cpu, libraries = cpuinfo.get_cpu_info(), ["jax", "numpy", "scipy", "scikit-learn", "pysindy"]
+    cpu, libraries = (
+        cpuinfo.get_cpu_info(),
+        ["jax", "numpy", "scipy", "scikit-learn", "pysindy", "reservoirpy"],
+    )
     return {
         "Processor": f"{cpu.get('brand_raw')}, family {cpu.get('family')}",
         "Cores": os.cpu_count(),

@@ -5,6 +5,7 @@ Figures are in `kkljax.plots`, and example plants in `kkljax.systems`.
 
 from kkljax.batching.sweep import sweep
 from kkljax.calibrate.fit import fit_state_observer
+from kkljax.calibrate.network import train_state_observer
 from kkljax.calibrate.observer import StateObserver
 from kkljax.identify.affinity import affinity_test
 from kkljax.identify.bases import Basis, as_basis, fourier_basis, legendre_basis, polynomial_basis
@@ -37,6 +38,7 @@ __all__ = [  # noqa: RUF022
     "adapt",
     # Observers of physical states, from some true ones
     "fit_state_observer",
+    "train_state_observer",
     "StateObserver",
     # Their parts, to compose under jit, vmap and grad
     "lift",

@@ -64,7 +64,9 @@ def sweep(
         runner_for(program).fill(mine_only, program.consts, rows, devices, progress)
     if n_processes > 1:
         _gather(stacked, share)
-    return jax.tree.unflatten(result_tree, map(from_bits, jax.device_put(stacked), results, strict=True))
+    return jax.tree.unflatten(
+        result_tree, map(from_bits, jax.device_put(stacked), results, strict=True)
+    )
 
 
 def _on_a_mesh(consts: list[Any]) -> bool:

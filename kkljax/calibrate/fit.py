@@ -6,27 +6,32 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex, Float
+from jaxtyping import Array, Complex, Float, Int
 
-from kkljax.arrays import is_traced
 from kkljax.calibrate import radial
-from kkljax.calibrate.labels import FEWEST_LABELS, Labels, Sample, as_labels, draw
+from kkljax.calibrate.labels import Sample
 from kkljax.calibrate.observer import Head, StateObserver
+from kkljax.calibrate.record import Calibration, read_calibration
 from kkljax.calibrate.region import Chart, fit_chart, fit_region
-from kkljax.calibrate.targets import Targets, as_periods, fit_targets, likely_periods
+from kkljax.calibrate.targets import Angles, Targets, fit_targets
 from kkljax.compiling import QuickJit
-from kkljax.linalg import nonzero
-from kkljax.observe.compress import N_PATTERNS, Projection, Rows
 from kkljax.observe.features import Filters
-from kkljax.observe.inputs import fit_inputs, joined_inputs
-from kkljax.observe.records import Record, Timeline, as_records, require_frames
-from kkljax.observe.scene import Scene, read_scene
-from kkljax.status import Status, check, first_failure
+from kkljax.observe.records import Record
+from kkljax.status import Status
 
 _N_POLES = 10
 _TURN = complex(np.exp(-1j * np.radians(68)))
-_SPAN, _WIDE_SPAN = 14, 80  # of the sizes of the poles
-_COARSE = 5  # trials across all speeds, before two near the best and one with the wide span
+
+# Each trial's step along the range of speeds, and the span of the sizes of its poles. The first
+# five cover the range, two look beside the best of those, and the last widens the best of all.
+_TRIALS = np.array([(0, 14), (1, 14), (2, 14), (3, 14), (4, 14), (0.5, 14), (-0.5, 14), (0, 80)])
+_COARSE = 5
+
+# A trial's readout has at most this many rows and centres, and the final one this many centres.
+_TRIAL_ROWS, _TRIAL_CENTRES, _CENTRES = 8192, 192, 512
+
+# With so few labels, the fold that chose the poles flatters them. The error then takes all five.
+_FEW = 2048
 
 
 def fit_state_observer(
@@ -45,52 +50,20 @@ def fit_state_observer(
         ValueError: if the input is bad. Under a trace the observer gives NaN instead and has a
             nonzero `status`.
     """
-    return calibrated(y, x, u, periods)[0]
+    data = read_calibration(y, x, u, periods)
+    # As two programs, the second compiles while the first runs.
+    found = search(data)
+    heads, status = _finish(found, data.samples, data.angles, data.status)
+    return data.observer(found.bank, found.burn_in, heads, status)
 
 
-class Calibration(NamedTuple):
-    """What drives the filters, and the labelled samples of each group of states."""
+class Found(NamedTuple):
+    """A bank, and what its trial leaves for a larger readout to start from."""
 
-    v: Float[Array, "T r"]
-    held: Float[Array, "T m"] | None
-    dt: Float[Array, "*intervals"]
-    timeline: Timeline
-    samples: Sample
-    members: Bool[Array, "groups n"]
-    periods: Float[Array, " n"]
-    sure: Bool[Array, " n"]  # whether those periods are more than a guess
-
-    def features(self, bank: Filters) -> Float[Array, "groups N n_z"]:
-        """Those at the samples.
-
-        An even clock is far quicker, so the filters may run on from one recording into the next.
-        What they carried over decays in closed form, and is taken out.
-        """
-        rows, record = self.samples.rows.ravel(), jnp.asarray(self.timeline.record)
-        firsts = jnp.searchsorted(record, jnp.arange(self.timeline.n_records))
-        z = bank.sample(self.v, self.dt, jnp.concatenate([rows, firsts]), self.held)
-        carried = z[len(rows) :] - bank.at_rest(self.v[firsts], self.held)
-        decay = jnp.exp(bank.grid * self.samples.age.reshape(-1, 1, 1))
-        features = bank.features(z[: len(rows)] - decay * carried[record[rows]])
-        return features.reshape(*self.samples.rows.shape, -1)
-
-
-def calibrated(y: Any, x: Any, u: Any, periods: Any) -> tuple[StateObserver, Calibration]:
-    """`fit_state_observer`, and the data that it was fitted to."""
-    records = as_records(y)
-    require_frames(records)
-    scene = read_scene(records)
-    (labels, size), u = as_labels(records, y, x), joined_inputs(records, y, u)
-    periods = as_periods(periods, labels.x.shape[1])
-    dt = records[0].dt
-    if len(records) > 1 and (
-        is_traced(scene.timeline) or any(r.dt.ndim or r.dt != dt for r in records)
-    ):
-        dt = scene.timeline.dt
-    observer, data = _fit(scene, dt, labels, u, periods, size=size)
-    if not is_traced(observer.status):
-        check(observer)
-    return observer, data
+    bank: Filters
+    burn_in: Float[Array, ""]
+    features: Float[Array, "groups N n_z"]
+    plans: radial.Plan
 
 
 def unit_bank(poles: Complex[Array, " m"]) -> Filters:
@@ -98,131 +71,82 @@ def unit_bank(poles: Complex[Array, " m"]) -> Filters:
     return Filters(poles, jnp.diag(jnp.tile(jnp.abs(poles), 2)))
 
 
-def fit_kernel(
-    scene: Scene, dt: Array, labels: Labels, u: Rows | None, periods: Array | None, size: int
-) -> tuple[StateObserver, Calibration]:
-    """The kernel of `fit_state_observer`. Its cost does not depend on the size of the frames."""
-    v = scene.frames.scores[:, :-1]
-    real, variance = v.dtype, v.var(axis=0)
-    timeline, x = scene.timeline.astype(real), labels.x.astype(real)
-    # A few channels may each have a unit of their own. Patterns share one.
-    few = len(scene.frames.projection.origin) <= N_PATTERNS
-    gains = 1 / nonzero(jnp.sqrt(variance if few else jnp.full_like(variance, variance.max())))
-    inputs = held = None
-    if u is not None:
-        inputs, held = fit_inputs(u, timeline, jnp.eye(u.values.shape[1], dtype=real))
-    samples = jax.vmap(lambda member: draw(x, member, timeline, size))(labels.members)
-    angles = likely_periods(x, timeline) if periods is None else (periods.astype(real), periods > 0)
-    data = Calibration(
-        v * gains, held, dt.astype(real), timeline, samples, jnp.asarray(labels.members), *angles
-    )
-
-    bank, burn_in, features, plans = _search(data)
-    heads = jax.lax.map(
-        lambda group: _finish(data, burn_in, *group),
-        (data.members, samples, features, plans),
-    )
-    status = first_failure(
-        {
-            Status.FEW_LABELS: samples.counts.sum(axis=1).min() < FEWEST_LABELS,
-            Status.NOT_FINITE: ~jnp.isfinite(heads.error).all() | ~jnp.isfinite(features).all(),
-            Status.CONSTANT: (v == v[0]).all() & (held is None),
-        }
-    )
-    origin, basis = scene.frames.projection.origin, scene.frames.projection.basis
-    projection = Projection(origin, gains[:, None] * basis[:-1])
-    return StateObserver(
-        projection, inputs, None, bank, burn_in, status, scene.frame_shape, heads
-    ), data
-
-
-_fit = QuickJit(fit_kernel, "size")
-
-
-def _search(data: Calibration) -> tuple:
-    """The bank whose small readout errs least, its burn-in, its features and the readout's plan."""
+@QuickJit
+def search(data: Calibration) -> Found:
+    """The bank whose small readout errs least on held-out samples."""
     timeline, size = data.timeline, data.samples.rows.shape[1]
     # With few recordings, a filter that outlasts the start would serve as a clock.
     least = (5 if timeline.n_records >= 5 else 20) / timeline.duration
     stride = jnp.maximum(0.3 / timeline.interval / least, 2) ** (1 / (_COARSE - 1))
-    some = slice(None, None, max(size // 8192, 1))
+    latest, thinning = jnp.asarray(timeline.duration / 3), max(size // _TRIAL_ROWS, 1)
 
-    def attempt(slowest: Array, span: Array) -> tuple:
+    def attempt(slowest: Array, span: Array) -> tuple[Array, Found]:
         sizes = slowest * span ** np.linspace(0, 1, _N_POLES, dtype=np.float32)
         # The last pole passes the newest sample on as it is.
         bank = unit_bank(-jnp.append(sizes * _TURN, 100 / timeline.interval))
-        burn_in = jnp.minimum(2 / (slowest * _TURN.real), timeline.duration / 3)
+        burn_in = jnp.minimum(2 / (slowest * _TURN.real), latest)
         features = data.features(bank)
 
-        def fit(group: tuple) -> radial.Round:
-            sample, rows = jax.tree.map(lambda x: x[some], group)
+        def fit(group: tuple[Sample, Array]) -> radial.Round:
+            sample, rows = group[0].thinned(thinning), group[1][::thinning]
+            problem = pose(sample, rows, data.angles, burn_in)[0]
             # All banks are judged on the same samples.
-            problem = pose(data, sample, rows, burn_in, timeline.duration / _JUDGE)[0]
-            return radial.fit_rounds(problem, radial.first_plan(problem), min(size // 4, _M0), _R0)[
-                0
-            ]
+            problem = problem._replace(judged=sample.weight(latest) * sample.held_out)
+            return radial.fit_rounds(problem, radial.first_plan(problem), _TRIAL_CENTRES, 4)[0]
 
-        found = jax.lax.map(fit, (data.samples, features))
+        rounds = jax.lax.map(fit, (data.samples, features))
         # Of banks that are about as good, the quicker settles sooner.
-        loss = found.loss.mean() - 0.01 * jnp.log(slowest)
-        return loss, (bank, burn_in, features, found.plan)
+        loss = rounds.loss.mean() - 0.01 * jnp.log(slowest)
+        return loss, Found(bank, burn_in, features, rounds.plan)
 
     def trial(index: Array, best: tuple) -> tuple:
-        moves = np.array([*range(_COARSE), 0.5, -0.5, 0], np.float32)
-        place = jnp.where(index < _COARSE, 0, jnp.where(index == _COARSE + 1, best[2], best[1]))
-        place = jnp.abs(place + jnp.asarray(moves)[index] * jnp.where(place == 0, 1, 1))
-        span = jnp.where(index == len(moves) - 1, _WIDE_SPAN, _SPAN).astype(least.dtype)
-        loss, result = attempt(least * stride**place, span)
-        if DEBUG:
-            jax.debug.print("{} {} {}", least * stride**place, span, jnp.exp(loss))
-        better = (loss < best[0]) | (index == 0) | jnp.isnan(best[0])
-        new = loss, place, jnp.where(index < _COARSE, place, best[2]), result
-        return jax.tree.map(lambda a, b: jnp.where(better, a, b), new, best)
+        least_loss, best_place, coarse_place, _ = best
+        move, span = jnp.asarray(_TRIALS, least.dtype)[index]
+        origin = jnp.where(index == len(_TRIALS) - 1, best_place, coarse_place)
+        place = jnp.abs(jnp.where(index < _COARSE, 0, origin) + move)
+        loss, found = attempt(least * stride**place, span)
+        new = loss, place, jnp.where(index < _COARSE, place, coarse_place), found
+        return radial.choose((index == 0) | (loss < least_loss) | jnp.isnan(least_loss), new, best)
 
-    loss, result = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, least, least))
-    return jax.lax.fori_loop(0, _COARSE + 3, trial, (loss, loss, loss, result))[3]
-
-
-DEBUG = False
-_M0 = 192
-_R0 = 4
-_M1 = 512
-_R1 = 2
-_R2 = 2
-_JUDGE = 3
+    zero, empty = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, least, least))
+    return jax.lax.fori_loop(0, len(_TRIALS), trial, (zero, zero, zero, empty))[3]
 
 
 def pose(
-    data: Calibration, sample: Sample, features: Array, burn_in: Array, judged_from: Array
+    sample: Sample, features: Array, angles: Angles, burn_in: Array
 ) -> tuple[radial.Problem, Chart, Targets]:
     """The regression of a group's states on these features."""
     weight = sample.weight(burn_in)
     chart = fit_chart(features, weight)
-    targets = fit_targets(sample, chart.points(features), data.periods, data.sure)
-    weights = weight, weight * ~sample.held_out, sample.weight(judged_from) * sample.held_out
+    targets = fit_targets(sample, chart.points(features), angles)
+    weights = weight, weight * ~sample.held_out, weight * sample.held_out
     problem = radial.Problem(chart(features), chart.sizes, targets.encode(sample.x), *weights)
     return problem, chart, targets
 
 
+@QuickJit
 def _finish(
-    data: Calibration,
-    burn_in: Array,
-    member: Array,
-    sample: Sample,
-    features: Array,
-    plan: radial.Plan,
-) -> Head:
-    problem, chart, targets = pose(data, sample, features, burn_in, burn_in)
-    size = len(features)
-    plan = plan._replace(need=jnp.repeat(plan.need, size // len(plan.need)))
-    found, readout = radial.fit_rounds(problem, plan, min(size // 4, _M1), _R1, _R2)
-    guess = found.readout(problem.w)
-    errors = (targets.error(x, sample, problem.judged) for x in (guess, 0 * guess))
-    return Head(
-        member,
-        chart,
-        readout,
-        targets,
-        fit_region(chart.points(features), sample, burn_in),
-        *errors,
-    )
+    found: Found, samples: Sample, angles: Angles, status: Int[Array, ""]
+) -> tuple[Head, Int[Array, ""]]:
+    def fit(group: tuple[Sample, Array, radial.Plan]) -> Head:
+        sample, features, plan = group
+        problem, chart, targets = pose(sample, features, angles, found.burn_in)
+        if few := len(features) <= _FEW:
+            plan = radial.first_plan(problem)  # the trial's has seen the other folds' labels
+        plan = plan._replace(need=jnp.repeat(plan.need, len(features) // len(plan.need)))
+
+        def without(fold: Array) -> tuple[radial.Radial, Array]:
+            out = problem.weight * (sample.fold == fold)
+            part = problem._replace(fitted=problem.weight - out, judged=out)
+            best, readout = radial.fit_rounds(part, plan, _CENTRES, 2 + few, 2 - few)
+            return readout, best.readout(problem.w) * (sample.fold == fold)[:, None]
+
+        readouts, guesses = jax.lax.map(without, np.array([2, 0, 1, 3, 4] if few else [2]))
+        errors = targets.errors(guesses.sum(0), sample, problem.weight if few else problem.judged)
+        readout = jax.tree.map(lambda x: x[0], readouts)
+        region = fit_region(chart.points(features), sample, found.burn_in)
+        return Head(sample.member, chart, readout, targets, region, *errors)
+
+    heads = jax.lax.map(fit, (samples, found.features, found.plans))
+    sound = jnp.isfinite(heads.error).all() & jnp.isfinite(heads.readout.weights).all()
+    return heads, jnp.where((status == 0) & ~sound, Status.NOT_FINITE, status)

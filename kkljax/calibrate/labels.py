@@ -14,7 +14,6 @@ from kkljax.observe.inputs import beside
 from kkljax.observe.records import Record, Timeline
 
 FEWEST_LABELS = 10
-_RAMP = 16
 _MOST_ROWS = 2**15
 _MOST_STATES = 256
 
@@ -29,15 +28,24 @@ class Labels(NamedTuple):
 class Sample(NamedTuple):
     """Samples at which one group is known, in the order of time."""
 
+    member: Bool[Array, " n"]
     rows: Int[Array, " N"]
     x: Float[Array, "N n"]  # zero in the columns of other groups
     age: Float[Array, " N"]  # seconds since the recording began
     counts: Bool[Array, " N"]  # false for the repeats that fill up the shape
-    held_out: Bool[Array, " N"]
+    fold: Int[Array, " N"]  # from 0 to 4
+
+    @property
+    def held_out(self) -> Bool[Array, " N"]:
+        return self.fold == 2
+
+    def thinned(self, stride: int) -> Sample:
+        """Every so many of them."""
+        return Sample(self.member, *(x[::stride] for x in self[1:]))
 
     def weight(self, burn_in: Array) -> Float[Array, " N"]:
         """That of each squared error. The burn-in counts a little, so its estimates stay near."""
-        return self.counts * jnp.clip(self.age / burn_in, 0.01, 1) ** _RAMP
+        return self.counts * jnp.clip(self.age / burn_in, 0.3, 1) ** 16
 
 
 def as_labels(records: Sequence[Record], y: Any, x: Any) -> tuple[Labels, int]:
@@ -70,7 +78,7 @@ def draw(
 ) -> Sample:
     """`size` of the samples where the states `member` are known, spread evenly among them.
 
-    Of five recordings or more, every fifth is held out. Of fewer, every fifth of 20 stretches is.
+    The five folds take whole recordings in turn or, if those are too few, 20 stretches.
     """
     rank, slot = jnp.cumsum(jnp.all(jnp.isfinite(x) | ~member, axis=1)), jnp.arange(size)
     whole, extra = jnp.divmod(rank[-1], size)
@@ -79,11 +87,12 @@ def draw(
     place = first + ((last - first) * (scatter(slot) + 1) / 2.001).astype(first.dtype)
     rows = jnp.minimum(jnp.searchsorted(rank, place + 1), len(x) - 1)
     record = jnp.cumsum(jnp.diff(timeline.record[rows], prepend=timeline.record[rows[0]]) > 0)
-    held_out = record % 5 == 2
     # Recordings may differ in length, and in how many labels they have.
-    balanced = (record[-1] >= 4) & (jnp.abs(held_out.mean() - 0.25) < 0.18)
-    held_out = jnp.where(balanced, held_out, slot * 20 // size % 5 == 2)
-    return Sample(rows, jnp.where(member, x[rows], 0), timeline.age[rows], last > first, held_out)
+    balanced = jnp.bincount(record % 5, length=5).min() > size / 12
+    fold = jnp.where(balanced, record, slot * 20 // size) % 5
+    return Sample(
+        member, rows, jnp.where(member, x[rows], 0), timeline.age[rows], last > first, fold
+    )
 
 
 def mean(x: Float[Array, "N c"], weight: Float[Array, " N"]) -> Float[Array, " c"]:

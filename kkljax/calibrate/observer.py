@@ -46,7 +46,7 @@ class StateObserver(Causal):
 
     @property
     def spread(self) -> Float[Array, " n"]:
-        """The same for a constant guess. An `error` near it marks a state that y does not reveal."""
+        """The same for a constant guess. An `error` near it marks a state that y hides."""
         return self._own(self.heads.spread)
 
     @property

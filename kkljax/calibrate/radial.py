@@ -15,8 +15,10 @@ from jaxtyping import Array, Float, Int
 from kkljax.calibrate.labels import mean
 from kkljax.linalg import cholesky, matmul, nonzero, scatter, whitening
 
-_DIRECTIONS = 12
-_NEIGHBOURS = 8
+_DIRECTIONS = 16
+
+# A function is this many times as wide as the distance to so many other centres.
+_WIDTH, _NEIGHBOURS = 3.5, 8
 
 # A share of a state's spread below which its error no longer steers a choice.
 _ENOUGH = 3e-4
@@ -79,6 +81,7 @@ def fit_rounds(
     problem: Problem, plan: Plan, n_centres: int, n_judged: int, n_more: int = 0
 ) -> tuple[Round, Radial]:
     """The best of `n_judged` rounds, and the readout after `n_more` from it that use all rows."""
+    n_centres = min(n_centres, len(problem.w) // 4)
 
     def turn(index: Array, carry: tuple) -> tuple:
         plan, best, _ = carry
@@ -104,18 +107,16 @@ def fit_rounds(
         readout = eqx.tree_at(lambda r: r.weights, readout, weights)
         # A state counts unless it is known well enough, or the output does not reveal it.
         share = jnp.clip(1 - error, 1e-3, 1) * (error + 1e-12) / (error + _ENOUGH**2)
-        miss = (problem.weight * matmul(miss, share / (error + _ENOUGH**2))) ** _RP
+        miss = (problem.weight * matmul(miss, share / (error + _ENOUGH**2))) ** 0.75
         # Held-out rows miss by more, but cannot have the next judged round's centres.
         need = need / need.sum() + sum(
             miss * part * part.mean() / nonzero(jnp.sum(miss * part))
             for part in (weight > 0, weight == 0)
         )
         loss = jnp.log(error + _ENOUGH**2).mean() / 2
-        if DEBUG:
-            jax.debug.print("   {} {} {}", index, error**0.5, ridges)
         better = judged & ((loss < best.loss) | (index == 0))
         best = choose(better, Round(loss, readout, ridges, Plan(metric, need)), best)
-        return Plan(_stretch(readout, bumps, share, problem), need), best, readout
+        return Plan(_stretch(readout, bumps, share, error, problem), need), best, readout
 
     real, (k, c) = problem.w.dtype, (problem.w.shape[1], problem.targets.shape[1])
     shapes = plan.metric.shape, (plan.metric.shape[1], n_centres), n_centres, (n_centres + k + 1, c)
@@ -129,25 +130,18 @@ def choose(condition: Array, first: Any, second: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
 
 
-DEBUG = 0
-_RP = 0.75
-_PW = 0.5
-_BW = 4
-_MP = 0.3
-
-
 def _size(squares: Float[Array, "N n"], weight: Float[Array, " N"]) -> Float[Array, " n"]:
-    """A mean square on which one odd recording, that no readout can reach, has less hold."""
-    return mean(squares**_PW, weight) ** (1 / _PW)
+    """The square of the mean miss, on which one odd recording has less hold than on a variance."""
+    return mean(jnp.sqrt(squares), weight) ** 2
 
 
 def _place(w: Float[Array, "N k"], plan: Plan, n_centres: int, seed: Array) -> Radial:
-    """Centres drawn by need, each as wide as twice the distance to its eighth neighbour."""
+    """Centres drawn by need, without replacement. Where they crowd, their functions are narrow."""
     luck = -jnp.log(scatter(seed * len(plan.need) + jnp.arange(len(plan.need))) ** 2 + 1e-20)
     centres = matmul(w[jax.lax.top_k(plan.need / luck, n_centres)[1]], plan.metric)
     squares = jnp.sum((centres[:, None] - centres) ** 2, axis=2)
     near = -jax.lax.top_k(-squares, _NEIGHBOURS + 1)[0][:, -1]
-    sharpness = 1 / nonzero(_BW * near + 1e-7 * squares.mean())
+    sharpness = 1 / nonzero(_WIDTH**2 * near + 1e-7 * squares.mean())
     return Radial(plan.metric, centres.T, sharpness, jnp.zeros(0))
 
 
@@ -161,7 +155,8 @@ def _solve(bumps: Array, problem: Problem, weight: Array) -> Float[Array, "ridge
     terms, root = jnp.concatenate([bumps, problem.w], axis=1), jnp.sqrt(weight / weight.sum())
     origin, level = mean(terms, weight), mean(problem.targets, weight)
     terms = (terms - origin) * root[:, None]
-    gram, radial = matmul(terms.T, terms), np.arange(M + k) < M
+    stride, radial = max(len(terms) // (12 * M), 1), np.arange(M + k) < M
+    gram = stride * matmul(terms[::stride].T, terms[::stride])
     totals = jnp.where(radial, nonzero(jnp.trace(gram[:M, :M])), k)
     rough = whitening(gram, 2e-6 * totals)
     terms = matmul(terms, rough.T)
@@ -191,7 +186,9 @@ def _misses(bumps: Array, options: Array, problem: Problem) -> Float[Array, "N r
     return squares[..., : c // 2] + squares[..., c // 2 :]
 
 
-def _stretch(readout: Radial, bumps: Array, share: Array, problem: Problem) -> Float[Array, "k d"]:
+def _stretch(
+    readout: Radial, bumps: Array, share: Array, error: Array, problem: Problem
+) -> Float[Array, "k d"]:
     """The metric from the mean outer product of the readout's gradients, by each state's share."""
     M, (k, d), c = bumps.shape[1], readout.metric.shape, problem.targets.shape[1]
     radial, linear = readout.weights[:M], readout.weights[M:-1]
@@ -205,4 +202,8 @@ def _stretch(readout: Radial, bumps: Array, share: Array, problem: Problem) -> F
     energy = jnp.sum(slopes**2, axis=(0, 2)).reshape(2, -1).sum(axis=0)
     slopes = (slopes * jnp.tile(jnp.sqrt(share / nonzero(energy)), 2)[:, None]).reshape(-1, k)
     values, axes = jnp.linalg.eigh(jnp.nan_to_num(matmul(slopes.T, slopes), posinf=0, neginf=0))
-    return axes[:, -d:] * jnp.maximum(values[-d:] / nonzero(values[-1]), 1e-12) ** _MP
+    # Where the readout changes by little more than it misses, it has only followed the noise.
+    floor = 15 * jnp.sum(share * error / nonzero(energy)) * problem.fitted[some].sum()
+    values = jnp.maximum(values[-d:], 0)
+    values = values**2 / nonzero(values + floor)
+    return axes[:, -d:] * jnp.maximum(values / nonzero(values[-1]), 1e-20) ** 0.22

@@ -1,18 +1,23 @@
 """States as smooth targets of like size. An angle that wraps becomes a point on a circle."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from kkljax.arrays import AnyArray, as_array, is_traced
 from kkljax.calibrate.labels import Sample, mean
 from kkljax.calibrate.region import distances
 from kkljax.linalg import nonzero
 from kkljax.observe.records import Timeline
+
+
+class Angles(NamedTuple):
+    periods: Float[Array, " n"]  # 0 for a state that cannot be an angle
+    sure: Bool[Array, " n"]  # whether that is more than a guess
 
 
 class Targets(eqx.Module):
@@ -37,9 +42,10 @@ class Targets(eqx.Module):
         turn = jnp.arctan2(second, jnp.where(wraps, first, 1)) / (2 * np.pi)
         return jnp.where(wraps, self.middle + turn * self.periods, first)
 
-    def error(self, targets: Array, sample: Sample, weight: Array) -> Float[Array, " n"]:
-        """The root mean square error of the states, with angles the short way round."""
-        return jnp.sqrt(mean(_short(self.decode(targets) - sample.x, self.periods) ** 2, weight))
+    def errors(self, guess: Array, sample: Sample, weight: Array) -> Float[Array, "2 n"]:
+        """The root mean square errors of these targets and of constant ones, as states."""
+        gaps = (_short(self.decode(x) - sample.x, self.periods) for x in (guess, 0 * guess))
+        return jnp.sqrt(jnp.stack([mean(gap**2, weight) for gap in gaps]))
 
 
 def as_periods(periods: Any, n: int) -> Float[AnyArray, " n"] | None:
@@ -55,20 +61,21 @@ def as_periods(periods: Any, n: int) -> Float[AnyArray, " n"] | None:
     return periods
 
 
-def likely_periods(x: Float[Array, "T n"], timeline: Timeline) -> tuple[Array, Array]:
-    """A turn for each state that fills one, in radians or degrees, and whether it is seen to wrap."""
+def find_angles(x: Float[Array, "T n"], timeline: Timeline, periods: Array | None) -> Angles:
+    """Unless `periods` are given, a state that fills a turn in radians or degrees may be one."""
+    if periods is not None:
+        return Angles(periods.astype(x.dtype), periods > 0)
     span = jnp.nanmax(x, axis=0) - jnp.nanmin(x, axis=0)
-    periods = sum(jnp.where(jnp.abs(span / p - 0.93) < 0.08, p, 0) for p in (2 * np.pi, 360))
-    jumps = jnp.abs(jnp.diff(x, axis=0)) > 0.75 * periods
-    return jnp.asarray(periods, x.dtype), jnp.any(
-        jumps & (jnp.diff(timeline.record) == 0)[:, None], 0
-    )
+    turns = sum(jnp.where(jnp.abs(span / p - 0.93) < 0.08, p, 0) for p in (2 * np.pi, 360))
+    jumps = (jnp.abs(jnp.diff(x, axis=0)) > 0.75 * turns) & (jnp.diff(timeline.record) == 0)[
+        :, None
+    ]
+    return Angles(jnp.asarray(turns, x.dtype), jumps.any(axis=0))
 
 
-def fit_targets(
-    sample: Sample, points: Float[Array, "N k"], periods: Array, sure: Array
-) -> Targets:
-    """Those of `periods` count that are `sure`, or whose two ends meet at nearby `points`."""
+def fit_targets(sample: Sample, points: Float[Array, "N k"], angles: Angles) -> Targets:
+    """A state that is not sure to wrap does so if its two ends meet at nearby `points`."""
+    periods, sure = angles
     some = slice(None, None, -(-len(points) // 512))
     x, counts = sample.x[some], sample.counts[some]
     nearest = jax.lax.top_k(jnp.where(counts, -distances(points[some], points[some]), -np.inf), 4)[

@@ -197,8 +197,10 @@ def _check_runs(present: np.ndarray, u: AnyArray, dt: AnyArray, t0: AnyArray | N
             "a state that is never measured out of x."
         )
     for name, value in ("u", u), ("t0", t0):
-        if value is not None and not is_traced(value) and not np.isfinite(value).all():
-            bad = np.argwhere(~np.isfinite(value).reshape(*used.shape, -1).all(axis=-1) & used)
+        if value is not None and not is_traced(value) and not np.isfinite(np.asarray(value)).all():
+            bad = np.argwhere(
+                ~np.isfinite(np.asarray(value)).reshape(*used.shape, -1).all(axis=-1) & used
+            )
             if bad.size:
                 raise ValueError(
                     f"{name} holds NaN or inf, first at anchor {bad[0, 0]}, run {bad[0, 1]}. "

@@ -30,7 +30,7 @@ from kkljax.status import Status, check, first_failure, nan_unless
 _N_POLES = 6
 
 # What the inputs feed the filters has this spread, as a share of what the frames do.
-_INPUT_SIZE = 0.5
+_INPUT_SIZE = 0.25
 
 
 def fit_observer(

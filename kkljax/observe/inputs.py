@@ -20,8 +20,8 @@ def as_rows(values: Any, n_samples: int, name: str) -> Real[AnyArray, "T c"]:
     values = as_array(values, name)
     if values.ndim not in (1, 2) or len(values) != n_samples or values.size == 0:
         raise ValueError(
-            f"{name} has shape {values.shape}, but its recording has {n_samples:,} samples. Give it "
-            "one row for each, on the same clock: resample it, or cut both to the same stretch."
+            f"{name} has shape {values.shape}, but its recording has {n_samples:,} samples. Give "
+            "it one row for each, on the same clock: resample it, or cut both to the same stretch."
         )
     return values.reshape(n_samples, -1)
 

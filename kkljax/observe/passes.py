@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -76,7 +77,7 @@ def _blocks(
     """One buffer, filled again and again with the frames `wanted`, and how many rows are new."""
     block, count = aligned_empty(_block_shape(records), pixel_type(records)), 0
     block[:] = 0
-    frames = (record if isinstance(record, Stream) else record.rows for record in records)
+    frames: list[Any] = [r if isinstance(r, Stream) else r.rows for r in records]
     for index, frame in enumerate(itertools.chain.from_iterable(frames)):
         if wanted is None or index in wanted:
             block[count].reshape(frame.shape)[...] = frame
