@@ -3,7 +3,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from helpers import encode, swinging_spot
+from helpers import encode, relative_error, swinging_spot
 
 ROOT = Path(__file__).parent.parent
 
@@ -15,11 +15,21 @@ def beside_a_video(tmp_path, monkeypatch):
     encode(Path("demo/oregonator.mp4"), swinging_spot(200)[0], "libx264", "yuv420p")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/observing.md", "docs/sweeps.md"])
-def test_the_code_on_a_page_runs(page):
+def run_page(page):
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.S)), names)
-    assert len(names["states"]) == 200
+    return names
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/observing.md", "docs/sweeps.md"])
+def test_the_code_on_a_page_runs(page):
+    assert len(run_page(page)["states"]) == 200
+
+
+def test_the_code_on_calibrating_runs():
+    names = run_page("docs/calibrating.md")
+    assert relative_error(names["states"][150:], names["x"][0, 150:]) < 0.05
+    assert names["trusted"]
 
 
 def test_the_example_runs(monkeypatch):
@@ -30,7 +40,7 @@ def test_the_example_runs(monkeypatch):
 
 def test_the_code_on_identifying_runs(capsys):
     page = (ROOT / "docs/identifying.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {})
+    run_page("docs/identifying.md")
     assert re.findall(r"```text\n(.*?)```", page, re.S)[0] in capsys.readouterr().out
 
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import held_out_r2
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -11,6 +12,11 @@ CHECKS = {
     "bloch": lambda names: str(names["model"]).startswith("x1' = -1.4 x2 + 0.6 x3 u1\n"),
     "phase": lambda names: (np.diff(names["spread"][1]) < 0).all(),
     "neuron": lambda names: np.allclose(names["fit"]([[-20]]), 0.5, atol=0.01),
+    "from_model": lambda names: np.std(names["states"][350:] - names["x"][0, 350:]) < 0.3,
+    "manifold": lambda names: all(
+        held_out_r2(points[::-1], names["x"][::-1], 0, 0.9).min() > 0.9
+        for points in names["coordinates"].values()
+    ),
 }
 
 

@@ -60,30 +60,36 @@ np.testing.assert_allclose(g.coefficients.ravel(), [0, 2, 0], atol=1e-4)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_lowers_for_accelerators(as_on_a_gpu, platform):
+def test_lowers_for_accelerators(as_on_a_gpu):
     def loss(poles, y, B):
         composed = kk.pca_reduce(kk.lift(y, poles, B), 3).scores
         return composed[0].sum() + kk.fit_observer(y, 3)(y).sum()
 
     y, poles = kk.Signal(np.ones((64, 50), np.uint8), 0.1), -np.ones((2, 40), np.complex64)
     sweep = jax.jit(jax.vmap(jax.value_and_grad(loss), (0, None, None)))
-    assert_lowers(sweep.trace(poles, y, np.ones((40, 50))), platform)
+    assert_lowers(sweep.trace(poles, y, np.ones((40, 50))))
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_a_study_lowers_for_accelerators(as_on_a_gpu, platform):
+def test_a_study_lowers_for_accelerators(as_on_a_gpu):
     def study(key):
         design = kk.design_experiments(key, [(-1, 1)] * 3, [(0, 1)] * 2, 12)
         x = kk.simulate_runs(systems.bloch, *design[:2], 1e-3, 21, sensor_noise=1e-3, key=key).x
         experiments = kk.Experiments(x, design.u, 1e-3, t0=design.order)
         return kk.fit_control_field(experiments, kk.polynomial_basis(1)).interval(design.anchors)
 
-    assert_lowers(jax.jit(jax.vmap(study)).trace(jax.random.split(jax.random.key(0), 2)), platform)
+    assert_lowers(jax.jit(jax.vmap(study)).trace(jax.random.split(jax.random.key(0), 2)))
 
 
-def assert_lowers(traced, platform):
-    text = traced.lower(lowering_platforms=(platform,)).as_text()
+def test_a_calibration_lowers_for_accelerators(as_on_a_gpu):
+    def states(y, x, u):
+        return kk.fit_state_observer(y, x, u=u)(y, u)
+
+    x = np.ones((100, 2))
+    assert_lowers(jax.jit(states).trace(kk.Signal(x, 0.1), x, x))
+
+
+def assert_lowers(traced):
+    text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert "callback" not in text
     # Reduced precision is the default of both.
     assert not [x for x in re.findall(r"stablehlo.dot_general.*", text) if "HIGHEST" not in x]
