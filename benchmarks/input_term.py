@@ -12,7 +12,7 @@ from benchmarks.calibrations import simulated
 
 @jax.enable_x64()
 def term_states(case, rate):
-    """For the test runs, with four poles near `rate`. T and g get runs of their own, free of noise."""
+    """For the test runs, with four poles near `rate`. T and g get noise-free runs of their own."""
     rng, dt, visited = np.random.default_rng(0), float(case.test.y[0].dt), np.vstack(case.train.x)
     poles, size = -rate * np.array([0.7, 1, 1.4, 2]), np.abs(visited).max(axis=0).astype(float)
     anchors, levels = visited[rng.choice(len(visited), 200)].astype(float), np.c_[[-1.0, 0, 1]]

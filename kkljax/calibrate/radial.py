@@ -24,6 +24,7 @@ _WIDTH, _NEIGHBOURS = 3.5, 8
 _ENOUGH = 3e-4
 
 # Penalties on the radial and the linear terms: both alike, the linear freed, the linear alone.
+# The last leaves a constant.
 _RIDGES = 10.0 ** np.array(
     [(i, i) for i in (-12, -11, -10, -9, -8, -7, -6, -5, -4, -3, -2)]
     + [(-5, -9), (-3, -7), (-1, -5)]
@@ -106,7 +107,8 @@ def fit_rounds(
         )
         readout = eqx.tree_at(lambda r: r.weights, readout, weights)
         # A state counts unless it is known well enough, or the output does not reveal it.
-        share = jnp.clip(1 - error, 1e-3, 1) * (error + 1e-12) / (error + _ENOUGH**2)
+        revealed = jnp.clip(1 - error / nonzero(errors[-1]), 0.01, 1) ** 2
+        share = revealed * (error + 1e-12) / (error + _ENOUGH**2)
         miss = (problem.weight * matmul(miss, share / (error + _ENOUGH**2))) ** 0.75
         # Held-out rows miss by more, but cannot have the next judged round's centres.
         need = need / need.sum() + sum(

@@ -122,5 +122,7 @@ def joined(records: Sequence[Signal]) -> Real[AnyArray, "T p"]:
         return parts[0]
     if is_traced(parts):
         return jnp.concatenate(parts)
-    rows = aligned_empty((sum(map(len, parts)), parts[0].shape[1]), np.result_type(*parts))
+    rows = aligned_empty(
+        (sum(map(len, parts)), parts[0].shape[1]), np.result_type(*(x.dtype for x in parts))
+    )
     return np.concatenate(parts, out=rows)
