@@ -94,8 +94,8 @@ def fit_rounds(
         bumps = readout.bumps(problem.w)
         options = _solve(bumps, problem, weight)
         misses = _misses(bumps, options, problem)
-        errors = jnp.nan_to_num(jax.vmap(_size, (1, None))(misses, problem.judged), nan=np.inf)
-        # A lighter ridge than the best one's may fail in rounding, but none may be chosen anew.
+        errors = jnp.fmin(jax.vmap(_size, (1, None))(misses, problem.judged), np.inf)  # no NaN
+        # With nothing held out, the best round's ridge stays, or the next that rounding spares.
         allowed = judged | (np.arange(len(_RIDGES))[:, None] >= best.ridges)
         ridges = jnp.where(
             judged, errors.argmin(axis=0), jnp.argmax(allowed & (errors < np.inf), 0)
