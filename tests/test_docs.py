@@ -29,7 +29,7 @@ def test_the_code_on_a_page_runs(page):
 def test_the_code_on_calibrating_runs():
     names = run_page("docs/calibrating.md")
     assert relative_error(names["states"][150:], names["x"][0, 150:]) < 0.05
-    assert names["trusted"]
+    assert names["familiar"]
 
 
 def test_the_example_runs(monkeypatch):

@@ -75,17 +75,18 @@ def unit_bank(poles: Complex[Array, " m"]) -> Filters:
 def search(data: Calibration) -> Found:
     """The bank whose small readout errs least on held-out samples."""
     timeline, size = data.timeline, data.samples.rows.shape[1]
-    # With few recordings, a filter that outlasts the start would serve as a clock.
-    least = (5 if timeline.n_records >= 5 else 20) / timeline.duration
+    # With few recordings, a filter that remembers much of one would serve as a clock.
+    least = jnp.where(data.samples.many_runs.all(), 5, 30) / timeline.duration
     stride = jnp.maximum(0.3 / timeline.interval / least, 2) ** (1 / (_COARSE - 1))
     latest, thinning = jnp.asarray(timeline.duration / 3), max(size // _TRIAL_ROWS, 1)
 
+    @jax.jit  # so that it is traced once
     def attempt(slowest: Array, span: Array) -> tuple[Array, Found]:
         sizes = slowest * span ** np.linspace(0, 1, _N_POLES, dtype=np.float32)
         # The last pole passes the newest sample on as it is.
         bank = unit_bank(-jnp.append(sizes * _TURN, 100 / timeline.interval))
         burn_in = jnp.minimum(2 / (slowest * _TURN.real), latest)
-        features = data.features(bank)
+        features = data.features(bank, burn_in)
 
         def fit(group: tuple[Sample, Array]) -> radial.Round:
             sample, rows = group[0].thinned(thinning), group[1][::thinning]
@@ -142,9 +143,10 @@ def _finish(
             return readout, best.readout(problem.w) * (sample.fold == fold)[:, None]
 
         readouts, guesses = jax.lax.map(without, np.array([2, 0, 1, 3, 4] if few else [2]))
-        errors = targets.errors(guesses.sum(0), sample, problem.weight if few else problem.judged)
+        judged = problem.weight if few else problem.judged
+        errors = targets.errors(guesses.sum(0), sample, problem.weight, judged)
         readout = jax.tree.map(lambda x: x[0], readouts)
-        region = fit_region(chart.points(features), sample, found.burn_in)
+        region = fit_region(chart, features, sample, found.burn_in)
         return Head(sample.member, chart, readout, targets, region, *errors)
 
     heads = jax.lax.map(fit, (samples, found.features, found.plans))

@@ -29,6 +29,7 @@ class Sample(NamedTuple):
     """Samples at which one group is known, in the order of time."""
 
     member: Bool[Array, " n"]
+    many_runs: Bool[Array, ""]  # whether the folds are of whole recordings
     rows: Int[Array, " N"]
     x: Float[Array, "N n"]  # zero in the columns of other groups
     age: Float[Array, " N"]  # seconds since the recording began
@@ -41,7 +42,7 @@ class Sample(NamedTuple):
 
     def thinned(self, stride: int) -> Sample:
         """Every so many of them."""
-        return Sample(self.member, *(x[::stride] for x in self[1:]))
+        return Sample(*self[:2], *(x[::stride] for x in self[2:]))
 
     def weight(self, burn_in: Array) -> Float[Array, " N"]:
         """That of each squared error. The burn-in counts a little, so its estimates stay near."""
@@ -78,7 +79,7 @@ def draw(
 ) -> Sample:
     """`size` of the samples where the states `member` are known, spread evenly among them.
 
-    The five folds take whole recordings in turn or, if those are too few, 20 stretches.
+    The five folds take whole recordings in turn or, if those are too few, ten stretches.
     """
     rank, slot = jnp.cumsum(jnp.all(jnp.isfinite(x) | ~member, axis=1)), jnp.arange(size)
     whole, extra = jnp.divmod(rank[-1], size)
@@ -88,10 +89,16 @@ def draw(
     rows = jnp.minimum(jnp.searchsorted(rank, place + 1), len(x) - 1)
     record = jnp.cumsum(jnp.diff(timeline.record[rows], prepend=timeline.record[rows[0]]) > 0)
     # Recordings may differ in length, and in how many labels they have.
-    balanced = jnp.bincount(record % 5, length=5).min() > size / 12
-    fold = jnp.where(balanced, record, slot * 20 // size) % 5
+    many_runs = jnp.bincount(record % 5, length=5).min() > size / 12
+    fold = jnp.where(many_runs, record, slot * 10 // size) % 5
     return Sample(
-        member, rows, jnp.where(member, x[rows], 0), timeline.age[rows], last > first, fold
+        member,
+        many_runs,
+        rows,
+        jnp.where(member, x[rows], 0),
+        timeline.age[rows],
+        last > first,
+        fold,
     )
 
 

@@ -98,7 +98,9 @@ def _train(
         logs, momenta, before, charts, networks, best = carry
         # Each feature depends on one pole, so two forward passes give every derivative.
         features, linear = jax.vmap(
-            lambda tangent: jax.jvp(lambda x: data.features(bank_at(x)), (logs,), (tangent,)),
+            lambda tangent: jax.jvp(
+                lambda x: data.features(bank_at(x), burn_in), (logs,), (tangent,)
+            ),
             out_axes=(None, 0),
         )(jnp.eye(2, dtype=logs.dtype)[..., None] * jnp.ones_like(logs))
         pace = (1 - index / _EPOCHS).astype(logs.dtype)
@@ -136,9 +138,9 @@ def _train(
     loss, logs, *best = carry[-1]
 
     def head(sample: Sample, targets: Targets, rows: Array, chart: Chart, network: Network) -> Head:
-        judged = sample.weight(burn_in) * sample.held_out
-        errors = targets.errors(network(chart(rows)), sample, judged)
-        region = fit_region(chart.points(rows), sample, burn_in)
+        weight = sample.weight(burn_in)
+        errors = targets.errors(network(chart(rows)), sample, weight, weight * sample.held_out)
+        region = fit_region(chart, rows, sample, burn_in)
         return Head(sample.member, chart, network, targets, region, *errors)
 
     status = jnp.where((data.status == 0) & ~(loss < jnp.inf), Status.NOT_FINITE, data.status)

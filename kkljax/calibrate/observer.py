@@ -73,7 +73,7 @@ class StateObserver(Causal):
         """`outside`, given the bank's features."""
 
         def beyond(head: Head, rows: Array) -> Array:
-            return head.region.excludes(head.chart.points(rows))
+            return head.region.excludes(head.chart, rows)
 
         return self._by_heads(beyond, features).any(axis=-1) | (self.status != 0)
 

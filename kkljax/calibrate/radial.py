@@ -154,16 +154,29 @@ def _solve(bumps: Array, problem: Problem, weight: Array) -> Float[Array, "ridge
     own rough factor and formed again, they keep the square of that.
     """
     M, k = bumps.shape[1], len(problem.sizes)
-    terms, root = jnp.concatenate([bumps, problem.w], axis=1), jnp.sqrt(weight / weight.sum())
-    origin, level = mean(terms, weight), mean(problem.targets, weight)
-    terms = (terms - origin) * root[:, None]
-    stride, radial = max(len(terms) // (12 * M), 1), np.arange(M + k) < M
-    gram = stride * matmul(terms[::stride].T, terms[::stride])
+    weight = weight / weight.sum()
+    origin = jnp.append(matmul(weight, bumps), matmul(weight, problem.w))
+    level, rows = mean(problem.targets, weight), (bumps, problem.w, problem.targets, weight)
+
+    def centred(bumps: Array, w: Array, targets: Array, weight: Array) -> tuple[Array, Array]:
+        root = jnp.sqrt(weight)[:, None]
+        return (jnp.hstack([bumps, w]) - origin) * root, (targets - level) * root
+
+    stride, radial = max(len(bumps) // (12 * M), 1), np.arange(M + k) < M
+    some = centred(*(x[::stride] for x in rows))[0]
+    gram = stride * matmul(some.T, some)
     totals = jnp.where(radial, nonzero(jnp.trace(gram[:M, :M])), k)
     rough = whitening(gram, 2e-6 * totals)
-    terms = matmul(terms, rough.T)
-    gram = matmul(terms.T, terms)
-    right = matmul(terms.T, (problem.targets - level) * root[:, None])
+
+    def add(total: Array, block: tuple) -> tuple[Array, None]:
+        terms, targets = centred(*block)
+        terms = matmul(terms, rough.T)
+        return total + matmul(terms.T, jnp.hstack([terms, targets])), None
+
+    # Blocks stay in the cache.
+    blocks = tuple(x.reshape(-1, min(len(x), 1024), *x.shape[1:]) for x in rows)
+    total = jax.lax.scan(add, jnp.zeros((M + k, M + k + len(level)), gram.dtype), blocks)[0]
+    gram, right = jnp.split(total, [M + k], axis=1)
     # Weak components cost more, as they would if they were whitened only halfway.
     costs = totals * jnp.pad(1 / problem.sizes, (M, 0), constant_values=1)
     penalties = [matmul(rough * costs * part, rough.T) for part in (radial, ~radial)]

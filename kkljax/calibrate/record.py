@@ -12,7 +12,7 @@ from kkljax.calibrate.labels import FEWEST_LABELS, Labels, Sample, as_labels, dr
 from kkljax.calibrate.observer import Head, StateObserver
 from kkljax.calibrate.targets import Angles, as_periods, find_angles
 from kkljax.compiling import QuickJit
-from kkljax.linalg import nonzero
+from kkljax.linalg import nonzero, scatter
 from kkljax.observe.compress import N_PATTERNS, Projection, Rows
 from kkljax.observe.features import Filters
 from kkljax.observe.inputs import fit_inputs, joined_inputs
@@ -35,19 +35,23 @@ class Calibration(eqx.Module):
     status: Int[Array, ""]
     frame_shape: tuple[int, ...] | None = eqx.field(static=True)
 
-    def features(self, bank: Filters) -> Float[Array, "groups N n_z"]:
+    def features(self, bank: Filters, burn_in: Array) -> Float[Array, "groups N n_z"]:
         """Those of a bank at the samples.
 
-        An even clock is far quicker than one with pauses, so the filters may run on from one
-        recording into the next. What they carry over decays in closed form, and is taken out.
+        With few recordings, a readout could take the filters' transient for the plant's own, so
+        each sample gets a start of its own, `burn_in` or more before it. The filters run only once,
+        across all recordings. What they carry over a start decays in closed form, and is taken out.
         """
-        rows, record = self.samples.rows.ravel(), jnp.asarray(self.timeline.record)
-        firsts = jnp.searchsorted(record, jnp.arange(self.timeline.n_records))
-        z = bank.sample(self.v, self.dt, jnp.concatenate([rows, firsts]), self.held)
-        carried = z[len(rows) :] - bank.at_rest(self.v[firsts], self.held)
-        decay = jnp.exp(bank.grid * self.samples.age.reshape(-1, 1, 1))
-        features = bank.features(z[: len(rows)] - decay * carried[record[rows]])
-        return features.reshape(*self.samples.rows.shape, -1)
+        rows = self.samples.rows.ravel()
+        record, age = jnp.asarray(self.timeline.record), jnp.asarray(self.timeline.age)
+        firsts = jnp.searchsorted(record, jnp.arange(self.timeline.n_records))[record[rows]]
+        spare = jnp.maximum(1 - burn_in / nonzero(age[rows]), 0) * (rows - firsts)
+        spare *= ~self.samples.many_runs.all()
+        starts = firsts + (spare * jnp.abs(scatter(rows))).astype(firsts.dtype)
+        z, then = jnp.split(bank.sample(self.v, self.dt, jnp.append(rows, starts), self.held), 2)
+        decay = jnp.exp(bank.grid * (age[rows] - age[starts])[:, None, None])
+        z -= decay * (then - bank.at_rest(self.v[starts], self.held))
+        return bank.features(z).reshape(*self.samples.rows.shape, -1)
 
     def observer(self, bank: Filters, burn_in: Array, heads: Head, status: Array) -> StateObserver:
         """The observer of such recordings, refused if its fit failed."""

@@ -29,13 +29,20 @@ class Chart(eqx.Module):
 
 
 class Region(eqx.Module):
-    """The points within a distance of some landmark."""
+    """What lies near some landmark, and within reach in every coordinate.
+
+    The landmarks follow the data's curves. The reach guards the thin directions, such as those in
+    which a signal and its inputs must agree.
+    """
 
     landmarks: Float[Array, "L k"]
     squared_radius: Float[Array, ""]
+    reach: Float[Array, " k"]  # infinite for a coordinate that neither test uses
 
-    def excludes(self, points: Float[Array, "N k"]) -> Bool[Array, " N"]:
-        return ~(distances(points, self.landmarks).min(axis=1) <= self.squared_radius)
+    def excludes(self, chart: Chart, features: Float[Array, "N n_z"]) -> Bool[Array, " N"]:
+        points = chart.points(features) * (self.reach < np.inf)
+        near = distances(points, self.landmarks).min(axis=1) <= self.squared_radius
+        return ~(near & jnp.all(jnp.abs(chart(features)) <= self.reach, axis=1))
 
 
 def fit_chart(features: Float[Array, "N n_z"], weight: Float[Array, " N"]) -> Chart:
@@ -49,21 +56,35 @@ def fit_chart(features: Float[Array, "N n_z"], weight: Float[Array, " N"]) -> Ch
     return Chart(origin, axes / sizes / jnp.sqrt(nonzero(variance[0])), sizes)
 
 
-def fit_region(points: Float[Array, "N k"], sample: Sample, burn_in: Array) -> Region:
+def fit_region(
+    chart: Chart, features: Float[Array, "N n_z"], sample: Sample, burn_in: Array
+) -> Region:
     """Each landmark is the point furthest from all before it, so they cover the rest evenly."""
-    some = slice(None, None, -(-len(points) // 8192))
-    points, weight, held_out = points[some], sample.weight(burn_in)[some], sample.held_out[some]
+    weight = sample.weight(burn_in)
+    settled = weight >= 0.5 * weight.max()
+    reach = 1.5 * jnp.max(jnp.abs(chart(features)), axis=0, where=settled[:, None], initial=3)
+    # A few labels cannot tell a thin direction from one that they missed.
+    reach = jnp.where(5 * jnp.arange(len(reach)) < settled.sum(), reach, np.inf)
+
+    some = slice(None, None, -(-len(features) // 8192))
+    points, settled, fold = (
+        chart.points(features[some]) * (reach < np.inf),
+        settled[some],
+        sample.fold[some],
+    )
 
     def add(gaps: Array, _: None) -> tuple[Array, Array]:
-        landmark = points[jnp.argmax(gaps * fitted)]
-        return jnp.minimum(gaps, jnp.sum((points - landmark) ** 2, axis=1)), landmark
+        index = jnp.argmax(gaps * settled)
+        return jnp.minimum(gaps, jnp.sum((points - points[index]) ** 2, axis=1)), index
 
-    fitted = ~held_out & (weight >= 0.5 * jnp.max(weight * ~held_out))
-    far = jnp.full_like(weight, np.finfo(np.float32).max)
-    gaps, landmarks = jax.lax.scan(add, far, length=min(_LANDMARKS, len(points)))
-    # Where labels are few, all are landmarks, and only the held-out ones show the gaps between.
-    usual = mean(gaps[:, None], weight * held_out)[0]
-    return Region(landmarks, jnp.maximum(2 * jnp.max(gaps * fitted), 6 * usual))
+    far = jnp.full_like(points[:, 0], np.finfo(np.float32).max)
+    gaps, chosen = jax.lax.scan(add, far, length=min(_LANDMARKS, len(points)))
+    # Where labels are few, all are landmarks, and the other folds' show the gaps between.
+    apart = distances(points, points[chosen]).min(
+        axis=1, where=fold[:, None] != fold[chosen], initial=np.inf
+    )
+    usual = jnp.nan_to_num(jnp.mean(apart, where=settled), posinf=0)
+    return Region(points[chosen], jnp.maximum(2 * jnp.max(gaps * settled), 6 * usual), reach)
 
 
 def distances(a: Float[Array, "N k"], b: Float[Array, "M k"]) -> Float[Array, "N M"]:

@@ -42,17 +42,24 @@ class Targets(eqx.Module):
         turn = jnp.arctan2(second, jnp.where(wraps, first, 1)) / (2 * np.pi)
         return jnp.where(wraps, self.middle + turn * self.periods, first)
 
-    def errors(self, guess: Array, sample: Sample, weight: Array) -> Float[Array, "2 n"]:
+    def errors(self, guess: Array, sample: Sample, weight: Array, judged: Array) -> tuple:
         """The root mean square errors of these targets and of constant ones, as states."""
-        gaps = (_short(self.decode(x) - sample.x, self.periods) for x in (guess, 0 * guess))
-        return jnp.sqrt(jnp.stack([mean(gap**2, weight) for gap in gaps]))
+
+        def error(targets: Array, weight: Array) -> Array:
+            gaps = _short(self.decode(targets) - sample.x, self.periods)
+            return jnp.sqrt(mean(gaps**2, weight))
+
+        # The judged samples may happen to lie near the mean, where any readout does well.
+        spread = error(0 * guess, weight)
+        luck = spread / nonzero(error(0 * guess, judged))
+        return error(guess, judged) * jnp.maximum(luck, 1), spread
 
 
 def as_periods(periods: Any, n: int) -> Float[AnyArray, " n"] | None:
     """`periods` if they are given, refused unless there is one for each of `n` states."""
     if periods is None:
         return None
-    periods = as_array(periods, "periods")
+    periods = as_array(periods, "periods").reshape(-1)
     if periods.shape != (n,) or not (is_traced(periods) or all(0 <= p < np.inf for p in periods)):
         raise ValueError(
             f"periods must hold one number for each of the {n} states: the period of an angle, "
@@ -62,15 +69,19 @@ def as_periods(periods: Any, n: int) -> Float[AnyArray, " n"] | None:
 
 
 def find_angles(x: Float[Array, "T n"], timeline: Timeline, periods: Array | None) -> Angles:
-    """Unless `periods` are given, a state that fills a turn in radians or degrees may be one."""
+    """Unless `periods` are given, a state that spans a turn in radians or degrees may be one."""
     if periods is not None:
         return Angles(periods.astype(x.dtype), periods > 0)
     span = jnp.nanmax(x, axis=0) - jnp.nanmin(x, axis=0)
     turns = sum(jnp.where(jnp.abs(span / p - 0.93) < 0.08, p, 0) for p in (2 * np.pi, 360))
-    jumps = (jnp.abs(jnp.diff(x, axis=0)) > 0.75 * turns) & (jnp.diff(timeline.record) == 0)[
-        :, None
-    ]
-    return Angles(jnp.asarray(turns, x.dtype), jumps.any(axis=0))
+    steps = jnp.where((jnp.diff(timeline.record) == 0)[:, None], jnp.abs(jnp.diff(x, axis=0)), 0)
+    jumps = steps > 0.75 * turns
+    # A switch between two levels a turn apart neither passes through the middle nor joins up.
+    middle = (x - jnp.nanmin(x, axis=0)) / nonzero(span) - 0.5
+    stride = jnp.max(steps, axis=0, where=steps <= 0.75 * turns, initial=0)
+    joins = turns - span < jnp.maximum(0.01 * turns, stride)
+    turns = jnp.where(joins | jnp.any(jnp.abs(middle) < 0.2, axis=0), turns, 0)
+    return Angles(turns.astype(x.dtype), jumps.any(axis=0))
 
 
 def fit_targets(sample: Sample, points: Float[Array, "N k"], angles: Angles) -> Targets:

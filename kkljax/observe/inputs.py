@@ -15,8 +15,11 @@ from kkljax.observe.records import Record, Timeline
 
 def as_rows(values: Any, n_samples: int, name: str) -> Real[AnyArray, "T c"]:
     """An array on the clock of a recording, with a row for each sample."""
-    if isinstance(values, Record):
-        raise TypeError(f"{name} must be a bare array on the clock of y. Pass its values.")
+    if values is None or isinstance(values, Record):
+        raise TypeError(
+            f"{name} must be a bare array on the clock of y, not {type(values).__name__}. "
+            "Pass a Signal's values, and NaN for states that are not known."
+        )
     values = as_array(values, name)
     if values.ndim not in (1, 2) or len(values) != n_samples or values.size == 0:
         raise ValueError(

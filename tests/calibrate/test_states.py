@@ -70,6 +70,13 @@ def test_it_flags_data_beyond_the_calibration(observer):
     assert share(0.8) < 0.02
     assert share(4) > 0.8
     assert observer.outside(observer.init(120.0))
+    # Each alone is usual, but the two do not agree.
+    assert observer.outside(Y[0], -U[0])[140:].mean() > 0.8
+
+
+def test_a_switch_is_no_angle():
+    x = [np.c_[a[:, :2], 6.0 * (a[:, 0] > 0)] for a in X]
+    assert not kk.fit_state_observer(Y, x, u=U).periods.any()
 
 
 def test_new_values_compile_nothing_and_units_do_not_matter(observer):
