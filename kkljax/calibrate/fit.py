@@ -78,7 +78,10 @@ def search(data: Calibration) -> Found:
     # With few recordings, a filter that remembers much of one would serve as a clock.
     least = jnp.where(data.samples.many_runs.all(), 5, 30) / timeline.duration
     stride = jnp.maximum(0.3 / timeline.interval / least, 2) ** (1 / (_COARSE - 1))
-    latest, thinning = jnp.asarray(timeline.duration / 3), max(size // _TRIAL_ROWS, 1)
+    # The burn-in may take a third of a recording, or of its lively part if the plant comes to rest.
+    energy = jnp.sum(data.v**2, axis=1) + 1e-9
+    latest = jnp.minimum(timeline.duration, 2 * jnp.average(timeline.age, weights=energy)) / 3
+    thinning = max(size // _TRIAL_ROWS, 1)
 
     @jax.jit  # so that it is traced once
     def attempt(slowest: Array, span: Array) -> tuple[Array, Found]:

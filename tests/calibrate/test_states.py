@@ -124,7 +124,7 @@ def test_sparse_angles_from_a_video_in_float64(rng, tmp_path):
         np.testing.assert_allclose(observer.periods, [2 * np.pi, 360, 0])
     assert states.dtype == np.float64
     miss = (states - x)[600:] / [2 * np.pi, 360, 6]
-    assert np.all(np.sqrt(np.mean((miss - miss.round()) ** 2, axis=0)) < [0.004, 0.004, 0.03])
+    assert np.all(np.sqrt(np.mean((miss - miss.round()) ** 2, axis=0)) < [0.002, 0.002, 0.05])
     assert np.all((states[:, :2] >= [-np.pi, 0]) & (states[:, :2] <= [np.pi, 360]))
 
 
