@@ -49,8 +49,11 @@ class Projection(eqx.Module):
     basis: Inexact[Array, "c p"]
 
     def __call__(self, rows: Rows) -> Inexact[Array, "T c"]:
-        if len(rows.values) == 1:  # a live frame, for which a product takes five times as long
-            return jnp.sum(self.basis * rows.less(self.origin, lambda x: x), axis=1)[None]
+        if len(rows.values) == 1:  # a live frame: one pass over the basis, with no blocks to copy
+            frame = rows.less(self.origin, lambda x: x)[0]
+            # A CPU is exact at the default precision, and five times as quick with a vector.
+            product = jax.lax.platform_dependent(self.basis, frame, cpu=jnp.matmul, default=matmul)
+            return product[None]
 
         def add(total: Array, take: Callable, fresh: Array, _: Array) -> Array:
             return total + matmul(rows.less(self.origin, take) * fresh, take(self.basis).T)
