@@ -45,7 +45,6 @@ def run():
         "fit, ms",
         "jitted fit, ms",
         "apply, ms",
-        "step, ms",
     ]
     sizes = (453, 10), (20_000, 10), (2000, 64), (453, 480)
     table("fit_observer with 16 components", header, (observer(*size) for size in sizes))
@@ -125,11 +124,10 @@ def observer(n_frames, size):
     frames = np.concatenate([systems.film_spot(part, size, 2, rng) for part in parts])
     y = kk.Signal(jnp.asarray(frames.reshape(n_frames, -1)), 0.04)
     first, fitted = once(lambda: kk.fit_observer(y, 16)), kk.fit_observer(y, 16)
-    jitted, state = jax.jit(lambda y: kk.fit_observer(y, 16)), fitted.init(frames[0])
+    jitted = jax.jit(lambda y: kk.fit_observer(y, 16))
     calls = [
         lambda: kk.fit_observer(y, 16),
         lambda: jitted(y),
         lambda: fitted(y),
-        lambda: fitted.step(state, frames[1], 0.04),
     ]
     return f"{n_frames:,} x {3 * size**2:,}", first, *(1e3 * steady(call) for call in calls)

@@ -67,11 +67,8 @@ def fit_region(
     reach = jnp.where(5 * jnp.arange(len(reach)) < settled.sum(), reach, np.inf)
 
     some = slice(None, None, -(-len(features) // 8192))
-    points, settled, fold = (
-        chart.points(features[some]) * (reach < np.inf),
-        settled[some],
-        sample.fold[some],
-    )
+    points = chart.points(features[some]) * (reach < np.inf)
+    settled, fold = settled[some], sample.fold[some]
 
     def add(gaps: Array, _: None) -> tuple[Array, Array]:
         index = jnp.argmax(gaps * settled)
