@@ -21,6 +21,9 @@ from kkljax.observe.observer import Observer
 from kkljax.observe.pca import Reduction, pca_reduce
 from kkljax.observe.score import prediction_score
 from kkljax.observe.search import compare_poles, refine_poles
+from kkljax.rhythm.fit import fit_phase
+from kkljax.rhythm.phase import Phase
+from kkljax.rhythm.response import PhaseResponse, fit_phase_response
 from kkljax.signal import Signal
 from kkljax.simulation import simulate, simulate_runs
 from kkljax.status import Status, check

@@ -27,6 +27,12 @@ class Status(enum.IntEnum):
     TOO_FEW_LEVELS = 10
     SOLVER_FAILED = 11
     FEW_LABELS = 12
+    NO_RHYTHM = 13
+    FEW_CYCLES = 14
+    INPUTS_IDLE = 15
+    PHASES_MISSED = 16
+    INPUTS_FOLLOW_PHASE = 17
+    UNSETTLED = 18
 
 
 _MESSAGES = {
@@ -77,12 +83,37 @@ _MESSAGES = {
         "under 10 samples have all their states. Label more, or fit outside jit and vmap, where "
         "each state may have samples of its own"
     ),
+    Status.NO_RHYTHM: (
+        "the signal has no rhythm: nothing in it repeats more than noise and drift would. Record "
+        "four cycles or more, of five samples or more, and crop a video to the moving part (roi)"
+    ),
+    Status.FEW_CYCLES: (
+        "there are too few cycles to tell a lasting shift from its echo and from noise. Record "
+        "60 cycles or more, with several pulses for each term of the basis; a trial needs five"
+    ),
+    Status.INPUTS_IDLE: (
+        "an input is constant, or the inputs are collinear. Pulse or vary each one on its own"
+    ),
+    Status.PHASES_MISSED: (
+        "the pulses miss part of the cycle: an input never varies at {arc}. Space them "
+        "irregularly, so that their phases cover all of it"
+    ),
+    Status.INPUTS_FOLLOW_PHASE: (
+        "the input keeps step with the phase, or is too slow to tell one part of the cycle from "
+        "another. Use irregular pulses or noise, too weak to lock the rhythm"
+    ),
+    Status.UNSETTLED: (
+        "the phase has not settled from one pulse when the next comes, so the lasting shift is "
+        "unknown. Leave more cycles between pulses, and space them irregularly"
+    ),
 }
 
 
-def explain(status: int, direction: str = "some mix of the inputs") -> str:
+def explain(
+    status: int, direction: str = "some mix of the inputs", arc: str = "some phases"
+) -> str:
     """The cause of a failure, and its remedy."""
-    return _MESSAGES[Status(status)].format(direction=direction)
+    return _MESSAGES[Status(status)].format(direction=direction, arc=arc)
 
 
 def check(result: Any) -> None:

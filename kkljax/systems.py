@@ -10,26 +10,39 @@ Input = Float[Array, " m"]
 
 
 def oregonator(t: Time, x: State, u: Input) -> State:
-    """The Belousov-Zhabotinsky reaction with Weeks and Tang's constants. Its period is 7.3774."""
+    """The Belousov-Zhabotinsky reaction with Weeks and Tang's constants. Its period is 7.3774.
+
+    An input is light, which makes bromide, x2.
+    """
     epsilon, delta, f, q = 3.6e-2, 1.2e-4, 1.0, 2.4e-4
     x1, x2, x3 = x
     return jnp.stack(
         [
             (q * x2 - x1 * x2 + x1 * (1 - x1)) / epsilon,
-            (-q * x2 - x1 * x2 + f * x3) / delta,
+            (-q * x2 - x1 * x2 + f * x3 + jnp.sum(u)) / delta,
             x1 - x3,
         ]
     )
 
 
 def pendulum(t: Time, x: State, u: Input) -> State:
-    """Angle and angular velocity of a lightly damped pendulum one metre long."""
-    return jnp.stack([x[1], -9.81 * jnp.sin(x[0]) - 0.02 * x[1]])
+    """Angle and angular velocity of a lightly damped pendulum one metre long. u is a torque."""
+    return jnp.stack([x[1], -9.81 * jnp.sin(x[0]) - 0.02 * x[1] + jnp.sum(u)])
 
 
 def van_der_pol(t: Time, x: State, u: Input) -> State:
     """Van der Pol's oscillator with mu = 1."""
     return jnp.stack([x[1], (1 - x[0] ** 2) * x[1] - x[0]])
+
+
+def stuart_landau(t: Time, x: State, u: Input, shear: float = 1.0, pull: float = 1.0) -> State:
+    """The unit circle, once a second. The radius relaxes at `2 pull`, and u pushes x1.
+
+    At the angle a, its phase response is `-sin(a) - shear cos(a)`.
+    """
+    lack = pull * (1 - x[0] ** 2 - x[1] ** 2)
+    rate = 2 * np.pi + shear * lack
+    return jnp.stack([lack * x[0] - rate * x[1] + jnp.sum(u), lack * x[1] + rate * x[0]])
 
 
 def lorenz(t: Time, x: State, u: Input) -> State:

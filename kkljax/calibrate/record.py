@@ -13,7 +13,7 @@ from kkljax.calibrate.observer import Head, StateObserver
 from kkljax.calibrate.targets import Angles, as_periods, find_angles
 from kkljax.compiling import QuickJit
 from kkljax.linalg import nonzero, scatter
-from kkljax.observe.compress import N_PATTERNS, Projection, Rows
+from kkljax.observe.compress import Projection, Rows
 from kkljax.observe.features import Filters
 from kkljax.observe.inputs import fit_inputs, joined_inputs
 from kkljax.observe.records import Timeline, as_records, require_frames
@@ -83,12 +83,8 @@ def _reduced(
     scene: Scene, dt: Array, labels: Labels, u: Rows | None, periods: Array | None, size: int
 ) -> Calibration:
     v, origin = scene.frames.scores[:, :-1], scene.frames.projection.origin
-    real, variance = v.dtype, (v - v[0]).var(axis=0)
+    real, gains = v.dtype, scene.gains()
     timeline, x = scene.timeline.astype(real), jnp.asarray(labels.x, real)
-    # A few channels may each have a unit of their own. The patterns of many share one.
-    if len(origin) > N_PATTERNS:
-        variance = jnp.full_like(variance, variance.max())
-    gains = (variance > 0) / nonzero(jnp.sqrt(variance))
     projection = Projection(origin, gains[:, None] * scene.frames.projection.basis[:-1])
     inputs = held = None
     if u is not None:
@@ -97,7 +93,7 @@ def _reduced(
     status = first_failure(
         {
             Status.FEW_LABELS: samples.counts.sum(axis=1).min() < FEWEST_LABELS,
-            Status.NOT_FINITE: ~jnp.isfinite(variance).all(),
+            Status.NOT_FINITE: ~jnp.isfinite(gains).all(),
             Status.CONSTANT: ~gains.any() & (held is None),
         }
     )

@@ -18,7 +18,7 @@ from kkljax.identify.experiments import Experiments
 from kkljax.identify.field import ControlField, Field
 from kkljax.identify.regression import Posterior, Reduced, solve
 from kkljax.identify.runs import Runs, anchor_means, arrange, mean_over_runs, with_inputs
-from kkljax.identify.terms import degree, evaluate, is_custom
+from kkljax.identify.terms import evaluate, expected_sizes, is_custom
 from kkljax.linalg import matmul, nonzero
 from kkljax.status import Status, explain, nan_unless
 
@@ -130,7 +130,7 @@ def _fit_drift(e: Experiments, g: ControlField, layout: Layout, sparse: bool) ->
     # The regressors are orthogonalised in order, so the first rows hold all that f can explain.
     known = r[:, :size, size:]
     z = z[:, :size] - matmul(known, g.weights.reshape(n, m * k, 1))[..., 0]
-    weights, root = solve(
+    weights, root, _ = solve(
         Reduced(r[:, :size, :size], z, variance, dof), _prior(layout, runs), sparse
     )
     # An error in g moves the drift too.
@@ -169,10 +169,8 @@ def _fit_paper(e: Experiments, layout: Layout) -> ControlField:
 
 def _prior(layout: Layout, runs: Runs, u: Array | None = None) -> Float[Array, "#n m*K"]:
     """The relative sizes expected of the weights: smaller for rougher terms, and free of units."""
-    degrees = np.array([degree(term) for term in layout.terms])
-    sizes = np.where(degrees == 0, 10, 1 / np.maximum(degrees, 1) ** 2)
     allowed = layout.allowed if (layout.allowed != layout.allowed[0]).any() else layout.allowed[:1]
-    prior = jnp.asarray(allowed * sizes, runs.u.dtype)
+    prior = jnp.asarray(allowed * expected_sizes(layout.terms), runs.u.dtype)
 
     def rms(x: Array) -> Array:
         x = jnp.where(runs.used, jax.lax.stop_gradient(x), 0)
@@ -197,7 +195,7 @@ def _result(
 ) -> ControlField:
     broken = (verdict.status == 0) & ~jnp.isfinite(posterior.weights).all()
     status = jnp.where(broken, jnp.int32(Status.BAD_RUNS), verdict.status)
-    weights, root = nan_unless(status == 0, posterior)
+    weights, root = nan_unless(status == 0, posterior[:2])
     first, shape = 0 if drift is None else len(drift.terms), layout.allowed.shape
     return ControlField(
         layout.terms,

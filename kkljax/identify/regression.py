@@ -1,6 +1,6 @@
 """Least squares that bears redundant columns, with a prior whose strength the data set."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -70,6 +70,7 @@ class Reduced(NamedTuple):
 class Posterior(NamedTuple):
     weights: Float[Array, "*n C"]
     root: Float[Array, "*n C C"]  # root @ root.T is their covariance
+    evidence: Any = None  # the log of the data's probability, up to a constant
 
 
 def solve(problem: Reduced, prior: Float[Array, "#n C"], sparse: bool = False) -> Posterior:
@@ -80,7 +81,7 @@ def solve(problem: Reduced, prior: Float[Array, "#n C"], sparse: bool = False) -
     floor = 10 * eps + 1e-6 * sparse
     noise = size * jnp.sqrt(problem.variance / size / size + floor**2)
     a, z = problem.r * prior[:, None], problem.z / noise[:, None]
-    strength = _strength(*jax.lax.stop_gradient((a, z)))
+    strength, evidence = _strength(*jax.lax.stop_gradient((a, z)))
     a, prior = a * strength[:, None, None], prior * (strength * noise)[:, None]
     if sparse:
         # A term must earn more than the best of all the idle ones would by chance.
@@ -89,12 +90,12 @@ def solve(problem: Reduced, prior: Float[Array, "#n C"], sparse: bool = False) -
             *jax.lax.stop_gradient((a, z)), prior > 0, threshold
         )
         a, prior = a * kept[:, None], prior * kept
-    weights, root = jax.vmap(_ridge)(a, z)
-    return Posterior(weights * prior, root * prior[..., None])
+    weights, root, _ = jax.vmap(_ridge)(a, z)
+    return Posterior(weights * prior, root * prior[..., None], evidence)
 
 
-def _strength(a: Float[Array, "#n C C"], z: Float[Array, "n C"]) -> Float[Array, " n"]:
-    """The spread of weights that best explains `z = a @ weights + unit noise`, by its evidence.
+def _strength(a: Float[Array, "#n C C"], z: Float[Array, "n C"]) -> tuple[Array, Array]:
+    """The spread of weights that best explains `z = a @ weights + unit noise`, and its evidence.
 
     It never shrinks the best determined direction by over 1%, so weak data give wide error bars
     rather than a confident zero.
@@ -108,7 +109,7 @@ def _strength(a: Float[Array, "#n C C"], z: Float[Array, "n C"]) -> Float[Array,
     variance = 1 + (grid[:, None, None] * values / largest) ** 2
     evidence = -jnp.sum(jnp.log(variance) + z**2 / variance, axis=2) / 2
     best = jnp.sum(jax.nn.softmax(evidence, axis=0) * np.log(grid)[:, None], axis=0)
-    return jnp.exp(best) / (largest[:, 0] * size[:, 0, 0])
+    return jnp.exp(best) / (largest[:, 0] * size[:, 0, 0]), jax.nn.logsumexp(evidence, axis=0)
 
 
 def _ridge(a: Float[Array, "C C"], z: Float[Array, " C"]) -> Posterior:
@@ -126,7 +127,7 @@ def _prune(
 
     def drop(state: tuple[Array, Array]) -> tuple[Array, Array]:
         kept = state[0]
-        weights, root = _ridge(a * kept, z)
+        weights, root, _ = _ridge(a * kept, z)
         worth = jnp.where(kept, weights**2 / jnp.sum(root**2, axis=1), jnp.inf)
         idle = worth.min() < threshold
         return kept & ~(idle & (np.arange(len(a)) == worth.argmin())), idle

@@ -61,9 +61,10 @@ def product(a: Term, b: Term) -> Term:
     return (*merged, *sorted((f for f in a + b if f.kind != "power"), key=lambda f: f[:3]))
 
 
-def degree(term: Term) -> int:
-    """How rough a term is: its total degree, with harmonics counted as degrees."""
-    return sum(factor.order for factor in term)
+def expected_sizes(terms: Sequence[Term]) -> Float[np.ndarray, " K"]:
+    """Relative sizes of weights, which fall with the total degree. Harmonics count as degrees."""
+    degrees = np.array([sum(factor.order for factor in term) for term in terms])
+    return np.where(degrees == 0, 10, 1 / np.maximum(degrees, 1) ** 2)
 
 
 def is_custom(term: Term) -> bool:

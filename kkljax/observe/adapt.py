@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from kkljax.arrays import as_array, is_traced
 from kkljax.linalg import matmul, nonzero
-from kkljax.observe.causal import ObserverState, advance, held_by
+from kkljax.observe.causal import ObserverState, held_by
 from kkljax.observe.compress import N_PATTERNS, Projection, Rows, sample_of
 from kkljax.observe.observer import Observer
 from kkljax.signal import Signal, as_intervals
@@ -69,7 +69,7 @@ def _adapt(
     observer: Observer, state: ObserverState, rows: Rows, dt: Array, memory: Array, u: Rows | None
 ) -> tuple:
     def step(state: ObserverState, sample: tuple) -> tuple[ObserverState, Array]:
-        state = advance(observer, state, *sample)
+        state = observer.advance(state, *sample)
         return state, observer.features(state)
 
     dt = jnp.broadcast_to(dt, len(rows.values))

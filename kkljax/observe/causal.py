@@ -1,6 +1,6 @@
 """What every observer does, on whole recordings and one frame at a time."""
 
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -39,6 +39,8 @@ class Causal(eqx.Module):
     status: Int[Array, ""]
     frame_shape: tuple[int, ...] | None = eqx.field(static=True)
 
+    _State: ClassVar[type] = ObserverState
+
     def read(self, features: Float[Array, "*T n_z"]) -> Array:
         """The estimates, given the bank's features at one sample or many."""
         raise NotImplementedError
@@ -62,10 +64,25 @@ class Causal(eqx.Module):
 
         `u` is the input that was held over those seconds.
         """
-        if not isinstance(state, ObserverState):
+        if not isinstance(state, self._State):
             raise TypeError("state must come from init or step: step(state, frame, dt).")
         u = self.input_rows(u if u is None else as_array(u, "u").reshape(1, -1), 1)
         return _step(self, state, self._row(frame), as_intervals(dt, 2).reshape(()), u)
+
+    def advance(self, state: ObserverState, dt: Array, v: Array, u: Array | None) -> ObserverState:
+        """The state at the next frame, given its projection `v` and that of the input until then."""
+        dt = jnp.where(dt > 0, dt, np.nan).astype(self.burn_in.dtype)
+
+        def step(state: filters.FilterState, v: Array, poles: Array) -> filters.FilterState:
+            return filters.step(state, v, poles, filters.hold_weights(poles, dt))
+
+        light, held = state.light, state.held
+        if self.lighting is not None and light is not None:
+            light = step(light, v[-1:], self.lighting.pole)
+            v = self.lighting(v, light.z)
+        if held is not None and u is not None:
+            held = step(held._replace(v=u), u, self.bank.grid)
+        return ObserverState(step(state.bank, v, self.bank.grid), light, held)
 
     def estimate(self, state: ObserverState) -> Float[Array, " k"]:
         """The estimate at a state. After `init`, it is the first row of the batch result."""
@@ -165,23 +182,5 @@ def _init(observer: Causal, row: Rows) -> ObserverState:
 @jax.jit
 def _step(observer: Causal, state: ObserverState, row: Rows, dt: Array, u: Rows | None) -> tuple:
     sample = jax.tree.map(lambda x: x[0], (observer.projection(row), held_by(observer, u)))
-    state = advance(observer, state, dt, *sample)
+    state = observer.advance(state, dt, *sample)
     return state, observer.estimate(state)
-
-
-def advance(
-    observer: Causal, state: ObserverState, dt: Array, v: Array, u: Array | None
-) -> ObserverState:
-    """The state at the next frame, given its projection `v` and that of the input until then."""
-    dt = jnp.where(dt > 0, dt, np.nan).astype(observer.burn_in.dtype)
-
-    def step(state: filters.FilterState, v: Array, poles: Array) -> filters.FilterState:
-        return filters.step(state, v, poles, filters.hold_weights(poles, dt))
-
-    light, held = state.light, state.held
-    if observer.lighting is not None and light is not None:
-        light = step(light, v[-1:], observer.lighting.pole)
-        v = observer.lighting(v, light.z)
-    if held is not None and u is not None:
-        held = step(held._replace(v=u), u, observer.bank.grid)
-    return ObserverState(step(state.bank, v, observer.bank.grid), light, held)

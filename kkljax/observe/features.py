@@ -19,7 +19,7 @@ class Filters(eqx.Module):
     """Each input through its own pole or, given a `blend` of the results, through every pole."""
 
     poles: Inexact[Array, " m"]
-    blend: Float[Array, "2*m 2*m"] | None
+    blend: Float[Array, "f 2*m"] | None
 
     @property
     def grid(self) -> Inexact[Array, "m *one"]:
@@ -134,11 +134,15 @@ def orthonormal_filters(poles: Complex[Array, " m"]) -> Filters:
     Filters of nearby poles mostly repeat each other. PCA would keep what they share, a smoothed
     picture, and lose what tells them apart, which is its velocity.
     """
+    scale = jnp.tile(jnp.sqrt(-poles.real), 2)
+    return Filters(poles, whitening(gramian(poles) * scale * scale[:, None], 0.05) * scale)
+
+
+def gramian(poles: Complex[Array, " m"]) -> Float[Array, "2*m 2*m"]:
+    """Twice the inner products of the real, then the imaginary parts of the impulse responses."""
     same, conjugate = -1 / (poles[:, None] + poles), -1 / (poles[:, None] + poles.conj())
     cross = (same - conjugate).imag
-    gramian = jnp.block([[(conjugate + same).real, cross], [cross.T, (conjugate - same).real]])
-    scale = jnp.tile(jnp.sqrt(-poles.real), 2)
-    return Filters(poles, whitening(gramian * scale * scale[:, None], 0.05) * scale)
+    return jnp.block([[(conjugate + same).real, cross], [cross.T, (conjugate - same).real]])
 
 
 def tilted(bank: Filters, z: Complex[Array, "T m n"], used: Bool[Array, " T"]) -> Filters:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Real
 
 from kkljax.arrays import AnyArray, aligned_empty, is_traced, require_finite
+from kkljax.linalg import nonzero
 from kkljax.signal import Signal
 from kkljax.stream import Stream
 
@@ -46,11 +47,13 @@ class Timeline(eqx.Module):
         """The samples after the burn-in, or in the second half of a recording if that is more."""
         return jnp.minimum(burn_in, self.duration / 2) <= self.age
 
-    def centred(self, x: Float[Array, "T c"]) -> Float[Array, "T c"]:
-        """`x` less its mean over each recording."""
-        ones = jnp.ones((len(x), 1), x.dtype)
-        total, count = (jax.ops.segment_sum(a, self.record, self.n_records) for a in (x, ones))
-        return x - (total / count)[self.record]
+    def centred(self, x: Float[Array, "T c"], weight: Any = 1) -> Float[Array, "T c"]:
+        """`x` less its weighted mean over each recording."""
+        weight = weight * jnp.ones((len(x), 1), x.dtype)
+        total, count = (
+            jax.ops.segment_sum(a, self.record, self.n_records) for a in (x * weight, weight)
+        )
+        return x - (total / nonzero(count))[self.record]
 
 
 def n_channels(record: Record) -> int:

@@ -6,11 +6,13 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Inexact
+from jaxtyping import Array, Float, Inexact
 
 from kkljax.arrays import float_type
 from kkljax.compiling import QuickJit
+from kkljax.linalg import nonzero
 from kkljax.memory import require_room
 from kkljax.observe import filters, passes
 from kkljax.observe.compress import N_PATTERNS, Compressed, Projection, Rows, compress, shifted
@@ -34,6 +36,15 @@ class Scene(eqx.Module):
     B: Inexact[Array, "m p"] | None
     driven: Inexact[Array, "T m"] | None  # B times each frame less the mean frame
     frame_shape: tuple[int, ...] | None = eqx.field(static=True)
+
+    def gains(self) -> Float[Array, " r"]:
+        """What brings the scores to a spread of 1 at most, and constant ones to zero."""
+        scores = self.frames.scores[:, :-1]
+        variance = (scores - scores[0]).var(axis=0)
+        # A few channels may each have a unit of their own. The patterns of many share one.
+        if len(self.frames.projection.origin) > N_PATTERNS:
+            variance = jnp.full_like(variance, variance.max())
+        return jnp.where(jnp.isfinite(variance), variance > 0, jnp.nan) / nonzero(variance**0.5)
 
     def complete(self, observer: Observer) -> Observer:
         """A fitted observer, with the projection that leads to it from these frames."""

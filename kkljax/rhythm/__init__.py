@@ -1,0 +1,1 @@
+"""Oscillators: their phase, how inputs shift it, and how to steer it."""

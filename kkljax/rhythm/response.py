@@ -1,0 +1,149 @@
+"""Fit how inputs shift the phase of a rhythm."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from kkljax.arrays import as_array, float_type, is_traced
+from kkljax.compiling import QuickJit
+from kkljax.identify.bases import Layout, lay_out
+from kkljax.identify.field import Field
+from kkljax.identify.terms import Frame, evaluate, expected_sizes
+from kkljax.linalg import matmul, nonzero
+from kkljax.observe.inputs import joined_inputs
+from kkljax.observe.records import Record, as_records, require_frames
+from kkljax.observe.scene import read_scene
+from kkljax.rhythm.cycles import Cycles, from_events, from_phase
+from kkljax.rhythm.events import EventPhase, as_trials
+from kkljax.rhythm.fit import phase_of
+from kkljax.rhythm.phase import Phase
+from kkljax.rhythm.shifts import FADING, Shifts, fit_shifts
+from kkljax.status import Status, check, explain, first_failure, nan_unless
+
+CYCLE = (np.arange(256, dtype=np.float32) + 0.5) * np.float32(np.pi / 128)
+
+_ARCS = 32
+
+
+class PhaseResponse(Field):
+    """The Z of theta' = omega + Z(theta) u, in radians per unit of input and second.
+
+    `response(theta)` takes phases `(..., 1)`, wrapped or not, to `(..., 1, m)`.
+
+    Attributes:
+        phase: what gives the theta that it takes.
+        period: of the rhythm with no input, in seconds.
+        status: nonzero if a fit under jit or vmap failed; `check` says why.
+    """
+
+    phase: Phase | EventPhase
+    period: Float[Array, ""]
+    status: Int[Array, ""]
+
+    def _from_origin(self, x: Any) -> Float[Array, "*points 1"]:
+        return super()._from_origin(as_array(x, "theta") % (2 * np.pi))
+
+
+def fit_phase_response(y: Any, u: Any, basis: Any) -> PhaseResponse:
+    """Fit the lasting shift of a rhythm's phase that an input gives at each phase.
+
+    Args:
+        y: a recording as for `fit_phase`, or an array of event times (spikes, beats) in seconds,
+            one to a cycle. A list holds several trials.
+        u: pulses or a weak continuous input, each sample held until the next. Beside a recording
+            it is a `(T, m)` array, and beside events a `Signal` on their clock. A list for a list.
+        basis: functions of the phase from 0 to 2 pi, such as `fourier_basis(6)`.
+
+    Raises:
+        ValueError: if there is no rhythm, or the input cannot show the whole curve. Under a trace
+            the response is NaN instead and has a nonzero `status`.
+    """
+    phase: Any
+    if isinstance(y[0] if isinstance(y, Sequence) and len(y) else y, Record):
+        records = as_records(y)
+        require_frames(records)
+        scene = read_scene(records)
+        if (inputs := joined_inputs(records, y, u)) is None:
+            raise TypeError("u is missing. Give the input at each sample, as a (T, m) array.")
+        layout = lay_out(basis, 1, inputs.values.shape[1])
+        phase, theta = phase_of(scene, records)
+        if not is_traced(status := phase.status):
+            check(phase)
+        cycles = from_phase(theta, inputs.values, scene.timeline, phase)
+        offset = 0 if inputs.removed is None else inputs.removed
+    else:
+        trials, signals = as_trials(y, u)
+        cycles, status, offset = from_events(trials, signals), np.int32(0), 0
+        layout = lay_out(basis, 1, len(cycles.mean))
+        phase = EventPhase(jnp.asarray(cycles.length[cycles.timed].mean(), float_type()))
+    response, gap = _fit(cycles, offset, status, layout=layout)
+    if not is_traced(response.status) and (status := int(response.status)):
+        arc = "the phases from {:.2f} to {:.2f} rad".format(*np.asarray(gap))
+        raise ValueError(f"The phase response cannot be fitted: {explain(status, arc=arc)}.")
+    return dataclasses.replace(response, phase=phase)
+
+
+def _fit_cycles(cycles: Cycles, offset: Array, status: Array, layout: Layout) -> tuple[Any, Array]:
+    real = cycles.length.dtype
+    frame = Frame(jnp.zeros(1, real), jnp.full(1, 2 * np.pi, real))
+
+    def features(theta: Array) -> Array:
+        return evaluate(layout.terms, frame, theta[None])
+
+    around = features(jnp.asarray(CYCLE, real))
+    sizes = expected_sizes(layout.terms) / jnp.sqrt(nonzero(2 * jnp.mean(around**2, axis=1)))
+    found = fit_shifts(cycles, features, (layout.allowed[0] * sizes).astype(real))
+    # The mean input has shifted the rate.
+    rate = found.rate - jnp.sum(matmul(found.weights, around).mean(axis=1) * (cycles.mean + offset))
+    failures, gap = _judge(*jax.lax.stop_gradient((cycles, found)))
+    status = jnp.where(status != 0, status, first_failure(failures))
+    weights, root, period = nan_unless(status == 0, (found.weights, found.root, 2 * np.pi / rate))
+    curve = weights[None], root.reshape(1, *weights.shape, -1), found.dof[None]
+    return PhaseResponse(layout.terms, frame, *curve, None, period, status), gap  # type: ignore[arg-type]
+
+
+_fit = QuickJit(_fit_cycles, "layout")
+
+
+def _judge(cycles: Cycles, found: Shifts) -> tuple[dict[Status, Array], Float[Array, " 2"]]:
+    """What may keep the inputs from showing the curve, and the longest arc that one misses."""
+    timed, u = cycles.timed[cycles.cycle] * cycles.duration, cycles.drive[:, 0]
+    u = u / nonzero(jnp.abs(u).max(axis=0))
+    even = 2 * np.pi * (cycles.fraction - cycles.blur / 2)
+    arc = jnp.floor(even * (_ARCS / (2 * np.pi))).astype(jnp.int32) % _ARCS
+    time, first, second = (jax.ops.segment_sum(timed[:, None] * u**j, arc, _ARCS) for j in range(3))
+    change = second - first**2 / nonzero(time)
+    missed = (change <= 1e-3 * change.max(axis=0)).T
+    following = (np.arange(_ARCS)[:, None] + np.arange(_ARCS)) % _ARCS
+    runs = jnp.cumprod(missed[:, following], axis=2).sum(axis=2).max(axis=0)
+    gap = jnp.stack([runs.argmax(), runs.argmax() + runs.max()]) * (2 * np.pi / _ARCS)
+
+    def weakest(x: Array) -> Array:
+        """The least variance between cycles of any mix of the rows, beside their mean square."""
+        x = jax.ops.segment_sum((x * timed).reshape(-1, len(timed)).T, cycles.cycle, len(used))
+        size = nonzero(jnp.mean(x.reshape(len(x), len(u.T), -1) ** 2, axis=2).sum(axis=0))
+        x = (
+            (x - jnp.mean(x, axis=0, where=used))
+            * used
+            / jnp.repeat(size, x.shape[1] // len(size)) ** 0.5
+        )
+        return jnp.linalg.eigvalsh(jnp.nan_to_num(matmul(x.T, x)))[0]
+
+    used, waves = cycles.timed[:, None], jnp.stack([even**0, jnp.cos(even), jnp.sin(even)])
+    gram = matmul(u.T * timed, u)
+    size = jnp.sqrt(nonzero(jnp.diag(gram)))
+    failures = {
+        Status.NOT_FINITE: ~jnp.isfinite(cycles.drive).all(),
+        Status.FEW_CYCLES: found.dof < 5,
+        Status.INPUTS_IDLE: jnp.linalg.eigvalsh(jnp.nan_to_num(gram / size / size[:, None]))[0]
+        < 1e-4,
+        Status.PHASES_MISSED: runs.max() >= _ARCS // 4,
+        Status.INPUTS_FOLLOW_PHASE: weakest(u.T[:, None] * waves) < 3e-3,
+        Status.UNSETTLED: (found.odds[len(FADING)] > 0.5) | ~jnp.isfinite(found.weights).all(),
+    }
+    return failures, gap
