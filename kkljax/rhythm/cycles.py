@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, Int
 from kkljax.arrays import AnyArray, is_traced
 from kkljax.linalg import nonzero
 from kkljax.observe.records import Timeline
-from kkljax.rhythm.phase import Phase
+from kkljax.rhythm.fit import Fitted
 from kkljax.signal import Signal
 
 _PIECES = 48  # of each interval between events
@@ -21,6 +21,7 @@ class Cycles(NamedTuple):
     """N cycles, and P pieces of the input in the order of time."""
 
     length: Float[AnyArray, " N"]  # in seconds
+    swell: Float[AnyArray, " N"]  # the change of the log of the amplitude, if it is known
     timed: Bool[AnyArray, " N"]  # whether the length was measured
     first: Bool[AnyArray, " N"]  # whether it begins a recording
     cycle: Int[AnyArray, " P"]
@@ -46,10 +47,9 @@ def drives(u: Float[AnyArray, "P m"], duration: Float[AnyArray, " P"]) -> tuple[
 
 
 @jax.jit
-def from_phase(
-    theta: Float[Array, " T"], u: Float[Array, "T m"], timeline: Timeline, phase: Phase
-) -> Cycles:
+def from_phase(fitted: Fitted, u: Float[Array, "T m"], timeline: Timeline) -> Cycles:
     """The cycles of a fitted phase. Each is timed by all its samples, which averages the noise."""
+    phase, theta = fitted.phase, fitted.timing
     timeline, count = timeline.astype(theta.dtype), len(theta) // 4 + 3 * timeline.n_records
     record, clock = jnp.asarray(timeline.record), timeline.age / phase.period
     last, settled = jnp.diff(record, append=-1) != 0, timeline.age >= phase.burn_in
@@ -74,6 +74,7 @@ def from_phase(
     drive, mean = drives(u.astype(lag.dtype), duration)
     return Cycles(
         length=phase.period * (1 + jnp.diff(lags, prepend=0)[:-1]),
+        swell=jnp.diff(total(jnp.log(nonzero(fitted.swing))) / nonzero(size), prepend=0)[:-1],
         timed=(whole & jnp.roll(whole, 1))[:-1],
         first=size[:-1] == 0,
         cycle=window + jnp.floor(place).astype(jnp.int32),
@@ -113,6 +114,7 @@ def from_events(trials: Sequence[np.ndarray], inputs: Sequence[Signal]) -> Cycle
 
     return Cycles(
         length=padded(length),
+        swell=np.zeros(count),
         timed=padded(length) > 0,
         first=padded(first) == 0,
         cycle=np.repeat(np.arange(count, dtype=np.int32), _PIECES),

@@ -16,7 +16,7 @@ from kkljax.observe.compress import Projection
 from kkljax.observe.records import Record, Timeline, as_records, require_frames
 from kkljax.observe.scene import Scene, read_scene
 from kkljax.rhythm.lines import Stretch, measure_lines
-from kkljax.rhythm.phase import HARMONICS, Phase, unwrap
+from kkljax.rhythm.phase import HARMONICS, Phase, unwrap, wrap
 from kkljax.rhythm.search import find_rhythm
 from kkljax.rhythm.tuning import tuned_filters
 from kkljax.status import Status, check, first_failure, nan_unless
@@ -47,8 +47,12 @@ def fit_phase(y: Record | Sequence[Record]) -> Phase:
 
 
 class Fitted(NamedTuple):
+    """A phase, and what it makes of the fitted frames."""
+
     phase: Phase
-    theta: Float[Array, " T"]  # of the fitted frames, unwrapped within each recording
+    theta: Float[Array, " T"]
+    timing: Float[Array, " T"]  # theta with the least noise, from all the harmonics
+    swing: Float[Array, " T"]
 
 
 def phase_of(scene: Scene, records: Sequence[Record]) -> Fitted:
@@ -90,10 +94,11 @@ def _fit_scene(scene: Scene, first: int, length: int) -> Fitted:
     phase = Phase(*front, burn_in, status, None, period, 0 * rate, trust, jnp.sum(trust * sizes))
 
     def read(z: Array) -> Array:
-        return jnp.stack([phase.read(bank.features(z)), phase.swing(bank.features(z))], axis=1)
+        keen = dataclasses.replace(phase, trust=1 / (error + 1e-9) / jnp.sum(1 / (error + 1e-9)))
+        return jnp.stack([f(bank.features(z)) for f in (phase.read, keen.read, phase.swing)], 1)
 
     dt = jnp.asarray(timeline.dt)
-    angle, swing = bank.run(matmul(x, mix.T), dt, read)[: len(x)].T
+    angle, keen, swing = bank.run(matmul(x, mix.T), dt, read)[: len(x)].T
     theta = unwrap(angle, dt * (jnp.diff(timeline.record) == 0), period)
     weight = timeline.settled(burn_in) * (swing / nonzero(swing.max())) ** 2
     ahead, reach = _slope(timeline, theta - rate * timeline.age, weight)
@@ -101,7 +106,10 @@ def _fit_scene(scene: Scene, first: int, length: int) -> Fitted:
     rate += ahead * reach / (reach + (4 * period) ** 2)
     growth, _ = _slope(timeline, jnp.log(nonzero(swing)), weight)
     period, decay, size = nan_unless(status == 0, (2 * np.pi / rate, -growth, phase.size))
-    return Fitted(dataclasses.replace(phase, period=period, decay=decay, size=size), theta)
+    finer = wrap(keen - angle)
+    timing = theta + finer - jnp.sum(finer * weight) / nonzero(weight.sum())
+    phase = dataclasses.replace(phase, period=period, decay=decay, size=size)
+    return Fitted(phase, theta, timing, swing)
 
 
 _fit = QuickJit(_fit_scene, "first", "length")

@@ -22,10 +22,8 @@ from kkljax.rhythm.cycles import Cycles, from_events, from_phase
 from kkljax.rhythm.events import EventPhase, as_trials
 from kkljax.rhythm.fit import phase_of
 from kkljax.rhythm.phase import Phase
-from kkljax.rhythm.shifts import FADING, Shifts, fit_shifts
+from kkljax.rhythm.shifts import CYCLE, Shifts, fit_shifts
 from kkljax.status import Status, check, explain, first_failure, nan_unless
-
-CYCLE = (np.arange(256, dtype=np.float32) + 0.5) * np.float32(np.pi / 128)
 
 _ARCS = 32
 
@@ -71,10 +69,10 @@ def fit_phase_response(y: Any, u: Any, basis: Any) -> PhaseResponse:
         if (inputs := joined_inputs(records, y, u)) is None:
             raise TypeError("u is missing. Give the input at each sample, as a (T, m) array.")
         layout = lay_out(basis, 1, inputs.values.shape[1])
-        phase, theta = phase_of(scene, records)
+        phase = (fitted := phase_of(scene, records)).phase
         if not is_traced(status := phase.status):
             check(phase)
-        cycles = from_phase(theta, inputs.values, scene.timeline, phase)
+        cycles = from_phase(fitted, inputs.values, scene.timeline)
         offset = 0 if inputs.removed is None else inputs.removed
     else:
         trials, signals = as_trials(y, u)
@@ -144,6 +142,6 @@ def _judge(cycles: Cycles, found: Shifts) -> tuple[dict[Status, Array], Float[Ar
         < 1e-4,
         Status.PHASES_MISSED: runs.max() >= _ARCS // 4,
         Status.INPUTS_FOLLOW_PHASE: weakest(u.T[:, None] * waves) < 3e-3,
-        Status.UNSETTLED: (found.odds[len(FADING)] > 0.5) | ~jnp.isfinite(found.weights).all(),
+        Status.UNSETTLED: (found.lasting > 0.5) | ~jnp.isfinite(found.weights).all(),
     }
     return failures, gap
