@@ -106,7 +106,7 @@ def film_oregonator(x, rng):
     return systems.film_flask(x[:, 2] / 0.36, 10, 4.0, rng)
 
 
-def oregonator_study(seed, size=2e-3):
+def oregonator_study(seed, size=3e-4):
     """The catalyst's colour at 10 frames a second, and 120 flashes of light."""
     rng, dt, n_samples = np.random.default_rng(seed), 0.1, 28_000
     period, cycle, curve = oregonator_cycle()
@@ -138,3 +138,23 @@ def neuron_error(folder, cell):
     response = kk.fit_phase_response(spikes, currents, kk.fourier_basis(6))
     ours = response((np.arange(50)[:, None] + 0.5) * np.pi / 25).ravel()
     return float(np.linalg.norm(ours - curve) / np.linalg.norm(curve))
+
+
+def oregonator_loop(response, rng, detuning=0.05, start=0.0, cycles=16, most=1e-3):
+    """The true phase's error at each cycle while feedback locks it to a slower reference."""
+    (period, cycle, _), dt = oregonator_cycle(), 0.1
+    period, phase, x = period * (1 + detuning), response.phase, cycle[:1]
+    law, state = kk.phase_feedback(response, period, (0, most)), phase.init(film_oregonator(x, rng))
+    belief, u, errors, zero = None, np.zeros(1), [], None
+    for k in range(1, int((cycles + 4) * period / dt)):
+        before = x[0, 2] - cycle[len(GRID) // 2, 2]
+        x = np.asarray(kk.simulate(systems.oregonator, x[0], [0, dt], u[None], stiff=True).x)[1:]
+        state, theta = phase.step(state, film_oregonator(x, rng), dt)
+        reference = start + 2 * np.pi * k * dt / period
+        if k * dt > 4 * period:
+            zero = zero or float(theta) - 2 * np.pi * k * dt / oregonator_cycle()[0]
+            belief, u = law.step(belief or law.init(theta), theta, reference + zero, dt)
+            if before > 0 >= (after := x[0, 2] - cycle[len(GRID) // 2, 2]):
+                passed = 2 * np.pi * dt / period * after / (after - before)
+                errors.append(np.angle(np.exp(1j * (np.pi + passed - reference))))
+    return np.array(errors)

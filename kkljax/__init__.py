@@ -24,6 +24,7 @@ from kkljax.observe.search import compare_poles, refine_poles
 from kkljax.rhythm.fit import fit_phase
 from kkljax.rhythm.phase import Phase
 from kkljax.rhythm.response import PhaseResponse, fit_phase_response
+from kkljax.rhythm.steer import entraining_waveform, phase_feedback
 from kkljax.signal import Signal
 from kkljax.simulation import simulate, simulate_runs
 from kkljax.status import Status, check
@@ -72,6 +73,13 @@ __all__ = [  # noqa: RUF022
     "fit_drift",
     "affinity_test",
     "ControlField",
+    # Oscillators: their phase, its response to inputs, and steering it
+    "fit_phase",
+    "Phase",
+    "fit_phase_response",
+    "PhaseResponse",
+    "entraining_waveform",
+    "phase_feedback",
     # Failures under a trace
     "check",
     "Status",

@@ -33,6 +33,7 @@ class Status(enum.IntEnum):
     PHASES_MISSED = 16
     INPUTS_FOLLOW_PHASE = 17
     UNSETTLED = 18
+    OUT_OF_REACH = 19
 
 
 _MESSAGES = {
@@ -105,6 +106,10 @@ _MESSAGES = {
     Status.UNSETTLED: (
         "the phase has not settled from one pulse when the next comes, so the lasting shift is "
         "unknown. Leave more cycles between pulses, and space them irregularly"
+    ),
+    Status.OUT_OF_REACH: (
+        "no input within the bounds can hold the rhythm to that period. Widen them, or ask for a "
+        "period nearer the natural one"
     ),
 }
 

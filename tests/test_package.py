@@ -15,7 +15,7 @@ LAYERS = [
     {"arrays", "compiling", "linalg", "memory", "serial", "signal", "status", "stream"},
     {"batching"},
     {"observe", "identify"},
-    {"calibrate", "simulation", "systems"},
+    {"calibrate", "rhythm", "simulation", "systems"},
     {"video", "plots", "outputs"},
     {"demo"},
     {"cli"},

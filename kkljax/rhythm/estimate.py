@@ -41,6 +41,7 @@ class Estimate(NamedTuple):
 def estimate(
     design: Design,
     residual: Float[Array, " N"],
+    wild: Float[Array, ""],
     pushes: Float[Array, "W N"],
     roughness: Float[Array, "K K"],
 ) -> Estimate:
@@ -48,8 +49,10 @@ def estimate(
 
     Args:
         residual: that of an earlier fit, which shows the noise.
+        wild: the multiple of the noise beyond which a cycle gets less weight.
         pushes: each input summed over each cycle, times the harmonics from 0 on.
-        roughness: the mean products of the slopes of Z's terms.
+        roughness: the mean products of the slopes of Z's terms, each phase weighted by the share
+            of a cycle's noise that blurs it.
     """
     own, width, count = design.prior.size, len(design.sizes), len(_DOUBT)
     shared, m = own + 4 * width, len(design.prior)
@@ -61,10 +64,9 @@ def estimate(
     columns = np.hstack([np.tile(np.arange(shared), (count, 1)), tails])
 
     stacked = jnp.vstack([design.used, residual, design.y, design.swell, design.x])
-    rows = _whitened(stacked, design.used, design.first, residual)
+    rows = _whitened(stacked, design.used, design.first, residual, wild)
     (noise, y, swell), x = jnp.split(span(rows[:1], norms(rows[:1])).split(rows[1:])[1], [3])
-    # Noise blurs the phase at which an input came, as a Brownian bridge would.
-    blur = jnp.sum(noise**2) / nonzero(design.used.sum()) / 6
+    blur = jnp.sum(noise**2) / nonzero(design.used.sum())
     energy = jnp.sum((pushes * design.used).reshape(m, -1, len(y))[:, :3] ** 2, axis=(1, 2)) / 2
     penalty = jnp.kron(jnp.diag(blur * energy), roughness)
     ridge, doubt = _ridge(*jax.lax.stop_gradient((matmul(x[:own], x[:own].T), penalty)))
@@ -128,7 +130,9 @@ def _ridge(gram: Float[Array, "C C"], penalty: Float[Array, "C C"]) -> tuple[Arr
     """
     both = gram + penalty
     root = cholesky(both + jnp.diag(1e-5 * nonzero(jnp.diag(both))))
-    white = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root), dtype=root.dtype), lower=True)
+    white = jax.scipy.linalg.solve_triangular(
+        root, jnp.eye(len(root), dtype=root.dtype), lower=True
+    )
     share, turn = jnp.linalg.eigh(matmul(matmul(white, penalty), white.T))
     share = jnp.clip(share, 0, 1)
     held = share**3 / (share**2 + (1 - share) ** 2)
@@ -138,7 +142,7 @@ def _ridge(gram: Float[Array, "C C"], penalty: Float[Array, "C C"]) -> tuple[Arr
 
 
 def _whitened(
-    x: Float[Array, "C N"], used: Bool[Array, " N"], first: Array, residual: Float[Array, " N"]
+    x: Float[Array, "C N"], used: Bool[Array, " N"], first: Array, residual: Array, wild: Array
 ) -> Float[Array, "C N"]:
     """`x` less what the cycles before foretell of it, by an autoregression of the `residual`.
 
@@ -160,5 +164,5 @@ def _whitened(
         return sum(tap * jnp.roll(x, lag, axis=-1) for lag, tap in enumerate(taps))
 
     miss = jnp.abs(filtered(residual))
-    limit = 3 * jnp.sqrt(jnp.mean(miss**2, where=used))
+    limit = wild * jnp.sqrt(jnp.mean(miss**2, where=used))
     return filtered(x) * jnp.where(miss > limit, limit / nonzero(miss), 1)

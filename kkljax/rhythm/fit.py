@@ -52,7 +52,7 @@ class Fitted(NamedTuple):
     phase: Phase
     theta: Float[Array, " T"]
     timing: Float[Array, " T"]  # theta with the least noise, from all the harmonics
-    swing: Float[Array, " T"]
+    swing: Float[Array, " T"]  # the amplitude, likewise
 
 
 def phase_of(scene: Scene, records: Sequence[Record]) -> Fitted:
@@ -95,10 +95,11 @@ def _fit_scene(scene: Scene, first: int, length: int) -> Fitted:
 
     def read(z: Array) -> Array:
         keen = dataclasses.replace(phase, trust=1 / (error + 1e-9) / jnp.sum(1 / (error + 1e-9)))
-        return jnp.stack([f(bank.features(z)) for f in (phase.read, keen.read, phase.swing)], 1)
+        readings = phase.read, phase.swing, keen.read, keen.swing
+        return jnp.stack([reading(bank.features(z)) for reading in readings], axis=1)
 
     dt = jnp.asarray(timeline.dt)
-    angle, keen, swing = bank.run(matmul(x, mix.T), dt, read)[: len(x)].T
+    angle, swing, keen, keen_swing = bank.run(matmul(x, mix.T), dt, read)[: len(x)].T
     theta = unwrap(angle, dt * (jnp.diff(timeline.record) == 0), period)
     weight = timeline.settled(burn_in) * (swing / nonzero(swing.max())) ** 2
     ahead, reach = _slope(timeline, theta - rate * timeline.age, weight)
@@ -109,7 +110,7 @@ def _fit_scene(scene: Scene, first: int, length: int) -> Fitted:
     finer = wrap(keen - angle)
     timing = theta + finer - jnp.sum(finer * weight) / nonzero(weight.sum())
     phase = dataclasses.replace(phase, period=period, decay=decay, size=size)
-    return Fitted(phase, theta, timing, swing)
+    return Fitted(phase, theta, timing, keen_swing)
 
 
 _fit = QuickJit(_fit_scene, "first", "length")

@@ -15,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 
 from kkljax.linalg import matmul, nonzero
 from kkljax.rhythm.cycles import Cycles
-from kkljax.rhythm.estimate import FADING, Design, Estimate, estimate
+from kkljax.rhythm.estimate import FADING, Design, estimate
 
 CYCLE = (np.arange(256, dtype=np.float32) + 0.5) * np.float32(np.pi / 128)
 
@@ -59,7 +59,10 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
     impulse = (cycles.drive / units * (cycles.duration / period)[:, None, None]).transpose(1, 2, 0)
     even = 2 * np.pi * (fraction - cycles.blur / 2)
     slopes = jnp.diff(features(jnp.asarray(CYCLE, real))) / CYCLE[0] / 2
-    roughness = matmul(slopes, slopes.T) / len(CYCLE)
+    # Noise blurs the phase as a Brownian bridge would, and so not at all beside an event.
+    between = np.arange(1, len(CYCLE), dtype=np.float32) / len(CYCLE)
+    blur = jnp.where(cycles.blur > 0, 1 / 6, between * (1 - between))
+    roughness = matmul(slopes * blur, slopes.T) / len(CYCLE)
     sizes = np.tile(np.r_[1 / np.maximum(_ORDERS, 1) ** 2, 1], m)
 
     def total(x: Array) -> Array:
@@ -68,7 +71,7 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
     def earlier(x: Array) -> Array:
         return jnp.pad(x[..., :-1], [(0, 0)] * (x.ndim - 1) + [(1, 0)]) * ~cycles.first
 
-    def improve(_: int, found: Shifts) -> Shifts:
+    def improve(index: Array, found: Shifts) -> Shifts:
         terms = features(found.theta % (2 * np.pi))
         curve = matmul(fixed(found.weights), terms)
         curve /= jnp.sqrt(nonzero(jnp.mean(curve**2, axis=1, keepdims=True)))
@@ -89,7 +92,9 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
         square = total(shapes * impulse[1][:, None])
         x = jnp.concatenate([own, square * steady, (echoes - earlier(echoes)) * steady])
         design = Design(x * used, y, cycles.swell * used, used, cycles.first, prior, sizes)
-        fit: Estimate = estimate(design, residual, total(pushes), roughness)
+        # Until Z has its shape, the cycles that show most of it would look wild.
+        wild = jnp.where(index < _PASSES - 2, 1e4, 4)
+        fit = estimate(design, residual, wild, total(pushes), roughness)
         fitted = matmul(fit.weights, x)
         mean, z = jnp.mean(fitted, where=used), fit.weights[: m * k]
 
