@@ -140,21 +140,43 @@ def neuron_error(folder, cell):
     return float(np.linalg.norm(ours - curve) / np.linalg.norm(curve))
 
 
-def oregonator_loop(response, rng, detuning=0.05, start=0.0, cycles=16, most=1e-3):
+def oregonator_loop(response, zero, rng, detuning=0.05, start=0.0, cycles=16, most=1e-3):
     """The true phase's error at each cycle while feedback locks it to a slower reference."""
     (period, cycle, _), dt = oregonator_cycle(), 0.1
     period, phase, x = period * (1 + detuning), response.phase, cycle[:1]
     law, state = kk.phase_feedback(response, period, (0, most)), phase.init(film_oregonator(x, rng))
-    belief, u, errors, zero = None, np.zeros(1), [], None
+    belief, u, errors = None, np.zeros(1), []
     for k in range(1, int((cycles + 4) * period / dt)):
         before = x[0, 2] - cycle[len(GRID) // 2, 2]
         x = np.asarray(kk.simulate(systems.oregonator, x[0], [0, dt], u[None], stiff=True).x)[1:]
         state, theta = phase.step(state, film_oregonator(x, rng), dt)
         reference = start + 2 * np.pi * k * dt / period
         if k * dt > 4 * period:
-            zero = zero or float(theta) - 2 * np.pi * k * dt / oregonator_cycle()[0]
             belief, u = law.step(belief or law.init(theta), theta, reference + zero, dt)
             if before > 0 >= (after := x[0, 2] - cycle[len(GRID) // 2, 2]):
                 passed = 2 * np.pi * dt / period * after / (after - before)
                 errors.append(np.angle(np.exp(1j * (np.pi + passed - reference))))
     return np.array(errors)
+
+
+def locks(waveform, period, cycles=120):
+    """Whether the Oregonator follows each of a batch of inputs, given at 74 times in a period."""
+    cycle, n = oregonator_cycle()[1], waveform.shape[-1]
+    u = np.tile(waveform, cycles)[..., None]
+    times = period / n * np.arange(cycles * n)
+    x = np.asarray(kk.simulate(systems.oregonator, cycle[0], times, u, stiff=True).x)[..., 2]
+    late = x.reshape(-1, cycles, n)[:, cycles // 2 :]
+    return (np.ptp(late, axis=1).max(axis=1) < 0.02) & (np.ptp(late, axis=(1, 2)) > 0.1)
+
+
+def least_powers(response, detuning=0.05):
+    """The default waveform's power, and the least at which its shape and a raised sine lock."""
+    period = oregonator_cycle()[0] * (1 + detuning)
+    waveform = kk.entraining_waveform(response, period, (0, np.inf))
+    middles = (np.arange(74) + 0.5) / 74
+    ours = np.asarray(waveform(period * middles))[:, 0]
+    powers = [np.mean(ours**2) if locks(ours[None], period)[0] else np.nan]
+    for shape in ours, ours.max() * (1 + np.cos(2 * np.pi * middles)) / 2:
+        trials = np.geomspace(0.3, 1.3, 16)[:, None] * shape
+        powers.append(np.mean(trials**2, axis=1)[locks(trials, period)].min(initial=np.inf))
+    return powers

@@ -24,7 +24,7 @@ _ORDERS = np.array([0, 1, 1, 2, 2, 3, 3], np.float32)
 _LAGS = np.array([0, 0, 1, 0, 1, 0, 1], np.float32) * np.float32(np.pi / 2)
 
 # With more noise than this in a cycle, in radians, an echo would only fit the noise of events.
-_STEADY = 0.3
+_STEADY = 0.15
 
 _PASSES = 5
 

@@ -4,17 +4,18 @@ Averaged over a cycle, an input changes the rate by the mean of `Z u`. For a giv
 of least power is a multiple of Z, clipped to the bounds.
 """
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Complex, Float, Int
 
 from kkljax.arrays import as_array, is_traced
 from kkljax.linalg import nonzero
-from kkljax.rhythm.phase import wrap
+from kkljax.rhythm.phase import Phase, wrap
 from kkljax.rhythm.response import PhaseResponse
 from kkljax.rhythm.shifts import CYCLE
 from kkljax.status import Status, explain
@@ -23,7 +24,16 @@ from kkljax.status import Status, explain
 _DEMANDS = np.sinh(np.linspace(-1, 1, 257, dtype=np.float32) * 9) / 100
 
 # Per cycle: how fast an error is removed, the phase is corrected, and the detuning is learned.
-_STIFFNESS, _TRUST, _LEARNING = 1.5, 1.0, 0.35
+_STIFFNESS, _TRUST, _LEARNING = 1.3, 1.5, 0.5
+
+# The most radians a cycle that it makes up, since Z holds only for weak inputs.
+_MOST = 0.6
+
+# No input changes the rate by more than this share, or it could stop the rhythm.
+_STRONGEST = 0.6
+
+# The filters follow a shift much as a second-order lag with this pole, in units of their memory.
+_FILTER = -2.9 + 4.3j
 
 
 class Effort(eqx.Module):
@@ -35,17 +45,26 @@ class Effort(eqx.Module):
     changes: Float[Array, " D"]  # in rad/s, which each gain achieves
     natural: Float[Array, ""]  # the rate with no input
 
-    def response(self, theta: Float[Array, "*T"]) -> Float[Array, "*T m"]:
-        """Z, from its table."""
-        place = theta % (2 * np.pi) / (2 * CYCLE[0]) - 0.5
-        index = jnp.floor(place).astype(jnp.int32)
-        before, after = (self.curve[(index + i) % len(CYCLE)] for i in (0, 1))
-        return before + (place - index)[..., None] * (after - before)
-
-    def input(self, change: Array, z: Float[Array, "*T m"]) -> Float[Array, "*T m"]:
+    def input(self, gain: Array, z: Float[Array, "*T m"]) -> Float[Array, "*T m"]:
         """The input where the response is `z`."""
-        gain = jnp.interp(change, self.changes, self.gains)
-        return jnp.clip(gain * z, self.bounds[0], self.bounds[1])
+        most = _STRONGEST * self.natural / nonzero(jnp.sum(z**2, axis=-1, keepdims=True))
+        return jnp.clip(jnp.clip(gain, -most, most) * z, self.bounds[0], self.bounds[1])
+
+    def gain(self, change: Array) -> Array:
+        """The multiple of Z that changes the mean rate by so much."""
+        return jnp.interp(change, self.changes, self.gains)
+
+    def speeds(self, u: Float[Array, "*D G m"]) -> Float[Array, "*D G"]:
+        """The rate at each phase of CYCLE under these inputs."""
+        return jnp.maximum(self.natural + jnp.sum(u * self.curve, axis=-1), 1e-3 * self.natural)
+
+
+def _around(table: Float[Array, "G m"], turns: Float[Array, "*T"]) -> Float[Array, "*T m"]:
+    """A function of the phase, from its values on CYCLE."""
+    place = turns % 1 * len(table) - 0.5
+    index = jnp.floor(place).astype(jnp.int32)
+    before, after = (table[(index + i) % len(table)] for i in (0, 1))
+    return before + (place - index)[..., None] * (after - before)
 
 
 class Waveform(eqx.Module):
@@ -57,8 +76,7 @@ class Waveform(eqx.Module):
         status: nonzero if, under jit or vmap, the bounds cannot reach the period.
     """
 
-    effort: Effort
-    change: Float[Array, ""]
+    samples: Float[Array, "G m"]  # even in time
     period: Float[Array, ""]
     power: Float[Array, ""]
     status: Int[Array, ""]
@@ -71,8 +89,9 @@ class Waveform(eqx.Module):
 class FeedbackState(NamedTuple):
     """What a feedback law believes of the plant."""
 
-    angle: Float[Array, ""]  # its phase at the next frame, with the shifts that filters yet hide
+    angle: Float[Array, ""]  # its phase at the next frame
     detuning: Float[Array, ""]  # its rate beyond the fitted one, in rad/s
+    hidden: Complex[Array, ""]  # its real part is what the filters have yet to show of the shifts
 
 
 class Feedback(eqx.Module):
@@ -80,6 +99,7 @@ class Feedback(eqx.Module):
 
     effort: Effort
     rate: Float[Array, ""]  # of the reference
+    memory: Float[Array, ""]  # of the filters that measure the phase, in seconds
     status: Int[Array, ""]
 
     def init(self, theta: Any) -> FeedbackState:
@@ -100,15 +120,16 @@ def entraining_waveform(
 
     Args:
         bounds: `(low, high)` for all inputs, or one such pair for each. Either may be infinite.
-        margin: the share of the detuning that it could bridge besides. With none, the least error
-            in the response breaks the lock.
+        margin: the share by which it is stronger than it must be. With none, the least error in
+            the response breaks the lock.
 
     Raises:
         ValueError: if the bounds cannot reach that period.
     """
     if not is_traced(margin) and not margin >= 0:
         raise ValueError(f"margin must be zero or more, such as 0.25, not {margin}.")
-    return _reached(_waveform(_effort(response, bounds), _seconds(period), margin))
+    effort = _effort(response, bounds)
+    return _reached(_waveform(effort, _seconds(period), margin), effort)
 
 
 def phase_feedback(response: PhaseResponse, period: Any = None, bounds: Any = None) -> Feedback:
@@ -117,7 +138,9 @@ def phase_feedback(response: PhaseResponse, period: Any = None, bounds: Any = No
     `bounds` and the refusals are those of `entraining_waveform`.
     """
     effort = _effort(response, bounds)
-    return _reached(_feedback(effort, response.period if period is None else _seconds(period)))
+    period = response.period if period is None else _seconds(period)
+    memory = response.phase.burn_in if isinstance(response.phase, Phase) else response.period
+    return _reached(_feedback(effort, period, memory), effort)
 
 
 def _effort(response: PhaseResponse, bounds: Any) -> Effort:
@@ -139,9 +162,10 @@ def _tabled(curve: Array, pairs: Array, period: Array) -> Effort:
     bounds = jnp.broadcast_to(pairs, (curve.shape[1], 2)).T.astype(curve.dtype)
     natural = 2 * np.pi / period
     gains = _DEMANDS * natural / nonzero(jnp.sum(curve**2) / len(curve))
-    inputs = jnp.clip(gains[:, None, None] * curve, bounds[0], bounds[1])
-    changes = jax.lax.cummax(jnp.sum(inputs * curve, axis=(1, 2)) / len(curve))
-    return Effort(curve, bounds, gains, changes, natural)
+    effort = Effort(curve, bounds, gains, gains, natural)
+    speeds = effort.speeds(effort.input(gains[:, None, None], curve))
+    changes = jax.lax.cummax(1 / jnp.mean(1 / speeds, axis=1) - natural)
+    return dataclasses.replace(effort, changes=changes)
 
 
 def _status(effort: Effort, change: Array) -> Int[Array, ""]:
@@ -149,9 +173,9 @@ def _status(effort: Effort, change: Array) -> Int[Array, ""]:
     return jnp.where(reached, 0, Status.OUT_OF_REACH).astype(jnp.int32)
 
 
-def _reached(result: Any) -> Any:
+def _reached(result: Any, effort: Effort) -> Any:
     if not is_traced(result.status) and int(result.status):
-        rates = np.asarray(result.effort.changes)[[-1, 0]] + float(result.effort.natural)
+        rates = np.asarray(effort.changes)[[-1, 0]] + float(effort.natural)
         least, most = 2 * np.pi / np.maximum(rates, 1e-30)
         span = f"periods from {least:.4g} s" + f" to {most:.4g} s" * bool(rates[1] > 0)
         raise ValueError(f"{explain(result.status).capitalize()}. These bounds give {span}.")
@@ -177,41 +201,48 @@ def _angle(theta: Any, name: str) -> Any:
 def _waveform(effort: Effort, period: Array, margin: Array) -> Waveform:
     period = period.astype(effort.natural.dtype)
     needed = 2 * np.pi / period - effort.natural
-    # A lock needs phases at which the input does too much, and others where it does too little.
-    u = effort.input(needed, effort.curve)
-    lagged = jnp.fft.irfft(jnp.sum(jnp.fft.rfft(effort.curve.T) * jnp.fft.rfft(u.T).conj(), 0))
-    weakest = jnp.min(lagged / len(u) * jnp.sign(needed)) / nonzero(jnp.abs(needed))
-    change = needed * (1 + jnp.minimum(margin, (1 - weakest) / nonzero(1 + weakest)))
+    gain = effort.gain(needed)
+    u = effort.input(gain, effort.curve)
+    # A lock needs lags at which the input does too much, and others at which it does too little.
+    spectrum = jnp.sum(jnp.fft.rfft(effort.curve.T) * jnp.fft.rfft(u.T).conj(), axis=0)
+    lagged = jnp.fft.irfft(spectrum) * jnp.sign(needed)
+    weakest = jnp.maximum(lagged.min() / nonzero(lagged.max()), 0)
+    more = 1 + jnp.minimum(margin, (1 - weakest) / (1 + weakest))
+    # The phase lingers where the input holds it back.
+    spent = 1 / effort.speeds(u)
+    turns = jnp.interp(
+        CYCLE / (2 * np.pi), (jnp.cumsum(spent) - spent / 2) / spent.sum(), CYCLE / (2 * np.pi)
+    )
+    samples = jnp.clip(more * _around(u, turns), effort.bounds[0], effort.bounds[1])
     status = _status(effort, needed)
-    change = jnp.where(status == 0, change, jnp.nan)
-    power = jnp.sum(effort.input(change, effort.curve) ** 2) / len(u)
-    return Waveform(effort, change, period, power, status)
+    samples = jnp.where(status == 0, samples, jnp.nan)
+    return Waveform(samples, period, jnp.sum(samples**2) / len(samples), status)
 
 
 @jax.jit
 def _play(waveform: Waveform, t: Array) -> Array:
-    effort = waveform.effort
-    return effort.input(waveform.change, effort.response(2 * np.pi * t / waveform.period))
+    return _around(waveform.samples, t / waveform.period)
 
 
 @jax.jit
-def _feedback(effort: Effort, period: Array) -> Feedback:
+def _feedback(effort: Effort, period: Array, memory: Array) -> Feedback:
     rate = 2 * np.pi / period.astype(effort.natural.dtype)
     status = _status(effort, rate - effort.natural)
-    return Feedback(effort, jnp.where(status == 0, rate, jnp.nan), status)
+    return Feedback(effort, jnp.where(status == 0, rate, jnp.nan), memory, status)
 
 
 @jax.jit
 def _init(law: Feedback, theta: Array) -> FeedbackState:
-    return FeedbackState(wrap(theta).astype(law.rate.dtype), 0 * law.rate)
+    return FeedbackState(wrap(theta).astype(law.rate.dtype), 0 * law.rate, 0j * law.rate)
 
 
 @jax.jit
 def _step(law: Feedback, state: FeedbackState, theta: Array, reference: Array, dt: Array) -> tuple:
     effort, real = law.effort, law.rate.dtype
     theta, reference, dt = (jnp.asarray(x, real) for x in (theta, reference, dt))
-    often = effort.natural / (2 * np.pi)
-    surprise = jnp.nan_to_num(wrap(theta - state.angle)) * dt * often  # NaN is a lost frame
+    often = jnp.minimum(effort.natural / (2 * np.pi), 2 / law.memory)
+    surprise = wrap(theta + state.hidden.real - state.angle)
+    surprise = jnp.nan_to_num(surprise) * dt * often  # NaN is a lost frame
     angle = state.angle + _TRUST * surprise
     detuning = state.detuning + _LEARNING * often * surprise
     natural = effort.natural + detuning
@@ -222,6 +253,10 @@ def _step(law: Feedback, state: FeedbackState, theta: Array, reference: Array, d
     )
     bias = 0.8 * np.pi * (ahead - back) / nonzero(ahead + back)
     error = wrap(reference - angle - bias) + bias
-    z = effort.response(angle + natural * dt / 2)
-    u = effort.input(needed + _STIFFNESS * often * error, z)
-    return FeedbackState(wrap(angle + (natural + jnp.sum(z * u)) * dt), detuning), u
+    z = _around(effort.curve, (angle + natural * dt / 2) / (2 * np.pi))
+    u = effort.input(effort.gain(needed + often * jnp.clip(_STIFFNESS * error, -_MOST, _MOST)), z)
+    shift = jnp.sum(z * u) * dt
+    hidden = (state.hidden + shift * _FILTER / _FILTER.imag / 1j) * jnp.exp(
+        _FILTER * dt / law.memory
+    )
+    return FeedbackState(wrap(angle + natural * dt + shift), detuning, hidden), u
