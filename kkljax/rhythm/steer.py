@@ -23,14 +23,14 @@ from kkljax.status import Status, explain
 # The changes of rate that are tabled, as shares of the natural one, were there no bounds.
 _DEMANDS = np.sinh(np.linspace(-1, 1, 257, dtype=np.float32) * 9) / 100
 
-# Per cycle: how fast an error is removed, the phase is corrected, and the detuning is learned.
-_STIFFNESS, _TRUST, _LEARNING = 1.3, 1.5, 0.5
+# Per cycle: how fast an error is removed and trimmed, the phase is corrected, and the detuning is learned.
+_STIFFNESS, _TRIM, _TRUST, _LEARNING = 1.3, 0.3, 1.5, 0.5
 
 # The most radians a cycle that it makes up, since Z holds only for weak inputs.
-_MOST = 0.6
+_MOST = 0.7
 
 # No input changes the rate by more than this share, or it could stop the rhythm.
-_STRONGEST = 0.6
+_STRONGEST = 0.8
 
 # The filters follow a shift much as a second-order lag with this pole, in units of their memory.
 _FILTER = -2.9 + 4.3j
@@ -92,6 +92,7 @@ class FeedbackState(NamedTuple):
     angle: Float[Array, ""]  # its phase at the next frame
     detuning: Float[Array, ""]  # its rate beyond the fitted one, in rad/s
     hidden: Complex[Array, ""]  # its real part is what the filters have yet to show of the shifts
+    trim: Float[Array, ""]  # added to the reference, so that no error stands
 
 
 class Feedback(eqx.Module):
@@ -233,7 +234,7 @@ def _feedback(effort: Effort, period: Array, memory: Array) -> Feedback:
 
 @jax.jit
 def _init(law: Feedback, theta: Array) -> FeedbackState:
-    return FeedbackState(wrap(theta).astype(law.rate.dtype), 0 * law.rate, 0j * law.rate)
+    return FeedbackState(wrap(theta).astype(law.rate.dtype), 0 * law.rate, 0j * law.rate, 0 * law.rate)
 
 
 @jax.jit
@@ -252,11 +253,13 @@ def _step(law: Feedback, state: FeedbackState, theta: Array, reference: Array, d
         jnp.clip(x, 0, often) for x in (needed - effort.changes[0], effort.changes[-1] - needed)
     )
     bias = 0.8 * np.pi * (ahead - back) / nonzero(ahead + back)
-    error = wrap(reference - angle - bias) + bias
+    error = wrap(reference + state.trim - angle - bias) + bias
+    miss = jnp.nan_to_num(wrap(reference - theta))
+    trim = state.trim + _TRIM * often * dt * miss * (jnp.abs(miss) < 0.2)
     z = _around(effort.curve, (angle + natural * dt / 2) / (2 * np.pi))
     u = effort.input(effort.gain(needed + often * jnp.clip(_STIFFNESS * error, -_MOST, _MOST)), z)
     shift = jnp.sum(z * u) * dt
     hidden = (state.hidden + shift * _FILTER / _FILTER.imag / 1j) * jnp.exp(
         _FILTER * dt / law.memory
     )
-    return FeedbackState(wrap(angle + natural * dt + shift), detuning, hidden), u
+    return FeedbackState(wrap(angle + natural * dt + shift), detuning, hidden, jnp.clip(trim, -0.2, 0.2)), u
