@@ -1,4 +1,4 @@
-"""Pictures of observers and control fields. Each function returns a new matplotlib Figure."""
+"""Pictures of observers, control fields and rhythms. Each is a new matplotlib Figure."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +12,7 @@ from kkljax.identify.experiments import Experiments
 from kkljax.identify.field import ControlField
 from kkljax.observe.observer import Observer
 from kkljax.observe.search import Comparison
+from kkljax.rhythm.response import PhaseResponse
 
 _MOST_PANELS = 8
 
@@ -29,6 +30,14 @@ def portrait(states: Any, times: Any, burn_in: float = 0.0) -> Figure:
     axes.set(**{f"{name}label": f"component {i + 1}" for i, name in enumerate("xyz"[: len(path)])})
     axes.locator_params(nbins=4)
     figure.colorbar(dots, label="time (s)", shrink=0.6, pad=0.1)
+    return figure
+
+
+def phase_portrait(theta: Any, amplitude: Any, times: Any, burn_in: float = 0.0) -> Figure:
+    """A rhythm as a loop: its phase is the angle, and its amplitude the radius."""
+    loop = np.asarray(amplitude) * [np.cos(theta), np.sin(theta)]
+    figure = portrait(loop.T, times, burn_in)
+    figure.axes[0].set(xlabel="amplitude cos(phase)", ylabel="amplitude sin(phase)", aspect=1)
     return figure
 
 
@@ -153,6 +162,25 @@ def control_field(
         if i == n - 1:
             axes.set_xlabel(states[coordinate], parse_math=False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return figure
+
+
+def phase_response(response: PhaseResponse, inputs: Sequence[str] | None = None) -> Figure:
+    """The response to each input over one cycle, with its 95% band."""
+    theta = np.linspace(0, 2 * np.pi, 300)
+    curves, bands = (
+        np.asarray(response(theta[:, None])),
+        np.asarray(response.interval(theta[:, None])),
+    )
+    inputs = labels(inputs, curves.shape[-1], "u")
+    figure = Figure(figsize=(6.4, 1.2 + 2.4 * len(inputs)), layout="constrained")
+    for j, axes in enumerate(figure.subplots(len(inputs), sharex=True, squeeze=False)[:, 0]):
+        axes.axhline(0, color="0.8", linewidth=0.8)
+        axes.plot(theta, curves[:, 0, j], label="fit")
+        axes.fill_between(theta, *bands[:, :, 0, j], alpha=0.25, linewidth=0, label="95% band")
+        axes.set_ylabel(f"rad/s per unit of {inputs[j]}", parse_math=False)
+    axes.set(xlabel="phase (rad)", xlim=(0, 2 * np.pi))
+    axes.legend()
     return figure
 
 

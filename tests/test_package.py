@@ -16,8 +16,9 @@ LAYERS = [
     {"batching"},
     {"observe", "identify"},
     {"calibrate", "rhythm", "simulation", "systems"},
-    {"video", "plots", "outputs"},
+    {"video", "storage", "plots", "outputs"},
     {"demo"},
+    {"commands"},
     {"cli"},
     {"__init__", "__main__"},
 ]
@@ -40,7 +41,7 @@ def test_importing_is_light_and_changes_no_setting():
     code = """
 import sys, jax
 before = dict(jax.config.values)
-import kkljax
+from kkljax import *
 assert all(jax.config.values[name] == value for name, value in before.items())
 assert not {"diffrax", "optax", "av", "matplotlib"} & set(sys.modules)
 """

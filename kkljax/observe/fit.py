@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, cast
 
 import jax
@@ -69,8 +69,12 @@ def fit_with_states(
     B: Any = None,
     key: Any = None,
     u: Any = None,
+    also: Callable[[Scene], Any] = lambda _: None,
 ) -> tuple[Observer, Float[AnyArray, "T k"]]:
-    """`fit_observer`, and the states of the fitted frames, which would cost another pass."""
+    """`fit_observer`, and the states of the fitted frames, which would cost another pass.
+
+    `also` gets the frames as soon as they are compressed.
+    """
     records = as_records(y)
     poles, B = as_bank(records, poles, B)
     k = most_components(records, n_components, poles, B)
@@ -78,6 +82,7 @@ def fit_with_states(
     fit: Any = _fit_briefly if brief else fit_optimised
     inputs = functools.cache(lambda: joined_inputs(records, y, u))  # a video is counted when read
     scene = read_scene(records, poles, B, lambda like: fit.lower(like, poles, key, inputs(), k=k))
+    also(scene)
     fitted = fit(scene, poles, key, inputs(), k=k)
     observer, states = scene.complete(fitted.observer), fitted.states
     if not is_traced(observer.status):

@@ -20,7 +20,7 @@ Record = Signal | Stream
 # Over this many durations any filter forgets one recording and comes to rest for the next.
 _PAUSE = 1e7
 
-_FEWEST_FRAMES = 16
+FEWEST_FRAMES = 16
 
 
 class Timeline(eqx.Module):
@@ -68,9 +68,9 @@ def expected_frames(records: Sequence[Record]) -> int:
 
 def require_frames(records: Sequence[Record]) -> None:
     """Refuse recordings that are too short to learn from."""
-    if (longest := max(expected_frames([record]) for record in records)) < _FEWEST_FRAMES:
+    if (longest := max(expected_frames([record]) for record in records)) < FEWEST_FRAMES:
         raise ValueError(
-            f"Too few frames: a fit needs a recording of at least {_FEWEST_FRAMES}, and the "
+            f"Too few frames: a fit needs a recording of at least {FEWEST_FRAMES}, and the "
             f"longest has {longest}. Record for longer, ideally five cycles or more."
         )
 

@@ -51,6 +51,7 @@ class Fitted(NamedTuple):
 
     phase: Phase
     theta: Float[Array, " T"]
+    amplitude: Float[Array, " T"]
     timing: Float[Array, " T"]  # theta with the least noise, from all the harmonics
     swing: Float[Array, " T"]  # the amplitude, likewise
 
@@ -59,7 +60,8 @@ def phase_of(scene: Scene, records: Sequence[Record]) -> Fitted:
     """The phase of recordings that have been read, whether or not they have a rhythm."""
     lengths = [len(record) for record in records]
     longest = int(np.argmax(lengths))
-    fitted = _fit(scene, first=sum(lengths[:longest]), length=lengths[longest])
+    fit = _fit_briefly if sum(lengths) <= 5000 else _fit
+    fitted = fit(scene, first=sum(lengths[:longest]), length=lengths[longest])
     return fitted._replace(phase=dataclasses.replace(fitted.phase, frame_shape=scene.frame_shape))
 
 
@@ -110,10 +112,11 @@ def _fit_scene(scene: Scene, first: int, length: int) -> Fitted:
     finer = wrap(keen - angle)
     timing = theta + finer - jnp.sum(finer * weight) / nonzero(weight.sum())
     phase = dataclasses.replace(phase, period=period, decay=decay, size=size)
-    return Fitted(phase, theta, timing, keen_swing)
+    return Fitted(phase, theta, swing, timing, keen_swing)
 
 
 _fit = QuickJit(_fit_scene, "first", "length")
+_fit_briefly = QuickJit(_fit_scene, "first", "length", level=0)
 
 
 def _waveform(stretch: Stretch) -> tuple[Complex[Array, "K r"], Array, Array]:
@@ -122,7 +125,7 @@ def _waveform(stretch: Stretch) -> tuple[Complex[Array, "K r"], Array, Array]:
     # A harmonic that sampling folds onto a lower one cannot be told from it.
     bins = stretch.bins(np.append(np.float32(0), _ORDERS))
     apart = ~jnp.tril(jnp.abs(bins[:, None] - bins) < 1.5, -1).any(axis=1) & (bins < n / 2 - 0.5)
-    sampled = apart[1:] & (_ORDERS <= max(2, n // 6)) | (_ORDERS == 1)
+    sampled = apart[1:] & (max(2, n // 6) >= _ORDERS) | (_ORDERS == 1)
     lines = measure_lines(stretch, jnp.asarray(_ORDERS, stretch.x.dtype), sampled)
     # Phase zero is where the fundamental peaks in its strongest channel.
     lead = jnp.angle(lines.coefficients[0, lines.energy[0].argmax()])

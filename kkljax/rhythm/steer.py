@@ -234,7 +234,9 @@ def _feedback(effort: Effort, period: Array, memory: Array) -> Feedback:
 
 @jax.jit
 def _init(law: Feedback, theta: Array) -> FeedbackState:
-    return FeedbackState(wrap(theta).astype(law.rate.dtype), 0 * law.rate, 0j * law.rate, 0 * law.rate)
+    return FeedbackState(
+        wrap(theta).astype(law.rate.dtype), 0 * law.rate, 0j * law.rate, 0 * law.rate
+    )
 
 
 @jax.jit
@@ -262,4 +264,6 @@ def _step(law: Feedback, state: FeedbackState, theta: Array, reference: Array, d
     hidden = (state.hidden + shift * _FILTER / _FILTER.imag / 1j) * jnp.exp(
         _FILTER * dt / law.memory
     )
-    return FeedbackState(wrap(angle + natural * dt + shift), detuning, hidden, jnp.clip(trim, -0.2, 0.2)), u
+    return FeedbackState(
+        wrap(angle + natural * dt + shift), detuning, hidden, jnp.clip(trim, -0.2, 0.2)
+    ), u
