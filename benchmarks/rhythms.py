@@ -1,12 +1,14 @@
 """Filmed oscillators whose phase response is known, and real neurons."""
 
 import functools
+import itertools
 import zipfile
 from typing import NamedTuple
 
 import numpy as np
 from scipy.integrate import solve_ivp
-from scipy.ndimage import gaussian_filter1d
+from scipy.ndimage import gaussian_filter1d, uniform_filter1d
+from scipy.signal import butter, hilbert, sosfiltfilt
 
 import kkljax as kk
 from kkljax import systems
@@ -180,3 +182,49 @@ def least_powers(response, detuning=0.05):
         trials = np.geomspace(0.3, 1.3, 16)[:, None] * shape
         powers.append(np.mean(trials**2, axis=1)[locks(trials, period)].min(initial=np.inf))
     return powers
+
+
+def stuart_landau_loop(study, response, rng, pace=1.0, period=1.05, start=0.0):
+    """The errors of the true angle, and the inputs, as feedback steers a plant of this pace."""
+    dt, z, u, log = float(study.y.dt), 1 + 0j, 0.0, []
+    phase, law = response.phase, kk.phase_feedback(response, period, (-1, 1))
+    zero, belief = study.grid(phase(study.y))[0], None
+
+    def film(z):
+        return systems.film_spot(np.array([0.5 + 0.4 * z.real]), 10, 4.0, rng)[0]
+
+    state = phase.init(film(z))
+    for k in range(1, int(20 / dt)):
+        for _ in range(50):
+            z = z * np.exp(dt / 50 * ((1 - abs(z) ** 2) * (1 + 1j) + 2j * np.pi * pace))
+            z += dt / 50 * u
+        state, theta = phase.step(state, film(z), dt)
+        if k * dt > 3:
+            reference = start + 2 * np.pi * k * dt / period
+            belief, (u,) = law.step(belief or law.init(theta), theta, reference + zero, dt)
+            log.append((np.angle(z * np.exp(-1j * reference)), u := float(u)))
+    return np.transpose(log)
+
+
+def hilbert_response(study, order):
+    """The usual method on GRID: the Hilbert phase of the mean pixel, before and after each pulse.
+
+    It gets the colour, the pass band and the wait after a pulse that give it the least error.
+    """
+    y, at, curves = study.y, np.flatnonzero(study.u), []
+    means = y.values.reshape(len(y), -1, 3).mean(axis=1)
+    samples = 2 * np.pi / np.median(np.diff(study.theta))
+    for level, band in itertools.product([means.mean(axis=1), *means.T], (1.3, 1.6, 2)):
+        passed = butter(2, np.array([1 / band, band]) * 2 / samples, "bandpass", output="sos")
+        theta = np.unwrap(np.angle(hilbert(sosfiltfilt(passed, level))))
+        steps = np.arange(len(theta))
+        lead = theta - (rate := np.polyfit(steps, theta, 1)[0]) * steps
+        smooth = uniform_filter1d(lead, round(samples))
+        for wait in 1, 1.5, 2:
+            before = smooth[at - round(samples)]
+            shifts = smooth[np.minimum(at + round(wait * samples), len(y) - 1)] - before
+            basis = kk.fourier_basis(order)
+            terms = np.asarray(basis((before + rate * (at + 0.5))[:, None] % (2 * np.pi)))
+            weights = np.linalg.lstsq(terms * study.u[at, None] * y.dt, shifts)[0]
+            curves.append(np.asarray(basis(study.grid(theta)[:, None])) @ weights)
+    return min(curves, key=study.error)

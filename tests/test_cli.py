@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -20,7 +21,12 @@ def video(tmp_path_factory):
 def test_writes_what_python_gives(video, tmp_path):
     out = tmp_path / "new/folder"
     command = [sys.executable, "-m", "kkljax", "observe", video, "--out", out]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    cached = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "new/cache")}
+    done = subprocess.run(command, capture_output=True, text=True, check=True, env=cached)
+    assert abs(float(re.findall(r"Period: (\S+) s", done.stdout)[0]) - 1) < 1e-3
+    assert list(tmp_path.glob("new/cache/kkljax/*")) or sys.platform != "linux"
+    phase = np.genfromtxt(out / "phase.csv", delimiter=",", names=True)
+    assert np.std((phase["phase"] - 2 * np.pi * phase["time"])[phase["burn_in"] == 0]) < 0.02
     assert "200 frames of 32 x 24" in done.stdout and "Fitting" in done.stderr
     observer = kk.fit_observer(y := kk.read_video(video))
     table = np.genfromtxt(out / "states.csv", delimiter=",", names=True)
@@ -68,6 +74,29 @@ def test_an_unusable_folder_is_refused_first(video, tmp_path, capsys):
         assert main(["observe", str(video), "--out", str(out)]) == 1
         error = capsys.readouterr().err
         assert message in error and "Reading" not in error
+
+
+def test_a_saved_observer_serves_another_video(video, tmp_path, capsys):
+    saved, out = str(tmp_path / "observer.npz"), ["--out", str(tmp_path)]
+    assert main(["observe", str(video), *out, "--save", str(video)]) == 1
+    assert "overwrite" in capsys.readouterr().err
+    assert main(["observe", str(video), *out, "--save", saved]) == 0
+    assert (tmp_path / "phase.csv").exists()
+    wandering = swinging_spot(200)[0][np.random.default_rng(0).permutation(200)]
+    other = encode(tmp_path / "other.mkv", wandering)
+    assert main(["observe", str(other), *out, "--observer", saved]) == 0
+    assert "No rhythm" in capsys.readouterr().out and not (tmp_path / "phase.csv").exists()
+    table = np.loadtxt(tmp_path / "states.csv", delimiter=",", skiprows=1)
+    expected = kk.fit_observer(kk.read_video(video))(kk.read_video(other))
+    np.testing.assert_allclose(table[:, 1:-1], expected, atol=1e-4)
+    assert main(["observe", str(other), *out, "--observer", saved, "--roi=0,0,9,9"]) == 1
+    assert "same frame size" in capsys.readouterr().err
+
+
+def test_help_needs_no_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "kkljax", "observe", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--observer" in done.stdout and not re.search(r"\| +(jax|numpy)\n", done.stderr)
 
 
 def test_demo(tmp_path, capsys):

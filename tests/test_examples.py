@@ -13,6 +13,8 @@ CHECKS = {
     "phase": lambda names: (np.diff(names["spread"][1]) < 0).all(),
     "neuron": lambda names: np.allclose(names["fit"]([[-20]]), 0.5, atol=0.01),
     "from_model": lambda names: np.std(names["states"][350:] - names["x"][0, 350:]) < 0.3,
+    "lock": lambda names: np.abs(names["lag"][-200:]).mean() < 0.1 and Path("lock.gif").exists(),
+    "hold": lambda names: abs(names["x"][-50:, 0] - 0.6).max() < 0.05 and Path("hold.gif").exists(),
     "manifold": lambda names: all(
         held_out_r2(points[::-1], names["x"][::-1], 0, 0.9).min() > 0.9
         for points in names["coordinates"].values()

@@ -88,6 +88,13 @@ def test_a_calibration_lowers_for_accelerators(as_on_a_gpu):
     assert_lowers(jax.jit(states).trace(kk.Signal(x, 0.1), x, x))
 
 
+def test_a_phase_response_lowers_for_accelerators(as_on_a_gpu):
+    def waveform(y, u):
+        return kk.entraining_waveform(kk.fit_phase_response(y, u, kk.fourier_basis(1)), 1.0)(0.0)
+
+    assert_lowers(jax.jit(waveform).trace(kk.Signal(np.ones(100), 0.1), np.ones(100)))
+
+
 def assert_lowers(traced):
     text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
     assert "callback" not in text

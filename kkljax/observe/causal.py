@@ -70,7 +70,7 @@ class Causal(eqx.Module):
         return _step(self, state, self._row(frame), as_intervals(dt, 2).reshape(()), u)
 
     def advance(self, state: ObserverState, dt: Array, v: Array, u: Array | None) -> ObserverState:
-        """The state at the next frame, given its projection `v` and that of the input until then."""
+        """The state at the next frame, given its projection `v` and that of the held input."""
         dt = jnp.where(dt > 0, dt, np.nan).astype(self.burn_in.dtype)
 
         def step(state: filters.FilterState, v: Array, poles: Array) -> filters.FilterState:

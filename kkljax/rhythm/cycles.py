@@ -20,16 +20,16 @@ _PIECES = 48  # of each interval between events
 class Cycles(NamedTuple):
     """N cycles, and P pieces of the input in the order of time."""
 
-    length: Float[AnyArray, " N"]  # in seconds
-    swell: Float[AnyArray, " N"]  # the change of the log of the amplitude, if it is known
-    timed: Bool[AnyArray, " N"]  # whether the length was measured
-    first: Bool[AnyArray, " N"]  # whether it begins a recording
-    cycle: Int[AnyArray, " P"]
-    fraction: Float[AnyArray, " P"]  # of its cycle, at a piece's middle
-    duration: Float[AnyArray, " P"]
-    drive: Float[AnyArray, "P 2 m"]  # from `drives`
-    mean: Float[AnyArray, " m"]  # of the input
-    blur: Float[AnyArray, ""]  # 1 if a cycle's end is timed by a mean over the cycle, else 0
+    length: Float[Array, " N"]  # in seconds
+    swell: Float[Array, " N"]  # the change of the log of the amplitude, if it is known
+    timed: Bool[Array, " N"]  # whether the length was measured
+    first: Bool[Array, " N"]  # whether it begins a recording
+    cycle: Int[Array, " P"]
+    fraction: Float[Array, " P"]  # of its cycle, at a piece's middle
+    duration: Float[Array, " P"]
+    drive: Float[Array, "P 2 m"]  # from `drives`
+    mean: Float[Array, " m"]  # of the input
+    blur: Float[Array, ""]  # 1 if a cycle's end is timed by a mean over the cycle, else 0
 
 
 def drives(u: Float[AnyArray, "P m"], duration: Float[AnyArray, " P"]) -> tuple[Any, Any]:
@@ -61,7 +61,7 @@ def from_phase(fitted: Fitted, u: Float[Array, "T m"], timeline: Timeline) -> Cy
     turns = jnp.floor(position).astype(jnp.int32)
     window = 1 + jnp.cumsum(jnp.pad(jnp.where(last[:-1], 3, jnp.diff(turns)), (1, 0)))
 
-    def total(x: Array) -> Array:
+    def total(x: Any) -> Array:
         return jax.ops.segment_sum(x.astype(lag.dtype), window, count + 1)
 
     size = total(jnp.ones_like(lag))
@@ -109,18 +109,20 @@ def from_events(trials: Sequence[np.ndarray], inputs: Sequence[Signal]) -> Cycle
     # Few sizes, so that cells with about as many events share their compiled code.
     count = int(np.ceil(2 ** (np.ceil(2 * np.log2(max(len(length), 128))) / 2)))
 
-    def padded(x: np.ndarray, each: int = 1) -> np.ndarray:
+    def padded(x: np.ndarray, each: int = 1) -> Any:
         return np.pad(x, [(0, each * (count - len(length)))] + [(0, 0)] * (x.ndim - 1))
 
+    pieces: Any = np.arange(count * _PIECES, dtype=np.int32)
+    cycle, piece = divmod(pieces, _PIECES)
     return Cycles(
         length=padded(length),
-        swell=np.zeros(count),
+        swell=padded(0 * length),
         timed=padded(length) > 0,
         first=padded(first) == 0,
-        cycle=np.repeat(np.arange(count, dtype=np.int32), _PIECES),
-        fraction=np.tile((np.arange(_PIECES) + 0.5) / _PIECES, count),
+        cycle=cycle,
+        fraction=(piece + 0.5) / _PIECES,
         duration=padded(duration, _PIECES),
         drive=padded(drive, _PIECES),
         mean=mean,
-        blur=np.zeros(()),
+        blur=0 * mean[0],
     )

@@ -1,6 +1,6 @@
 """The regression of cycles' lengths, under noise of any colour and an echo of any length."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -160,7 +160,7 @@ def _whitened(
     lags = jnp.stack([jnp.roll(row[::-1], j - _MEMORY) for j, row in enumerate(blend)])
     taps = lags[jnp.clip(since, 0, _MEMORY)].T * used / blend[-1, -1]
 
-    def filtered(x: Array) -> Array:
+    def filtered(x: Array) -> Any:
         return sum(tap * jnp.roll(x, lag, axis=-1) for lag, tap in enumerate(taps))
 
     miss = jnp.abs(filtered(residual))

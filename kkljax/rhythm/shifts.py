@@ -119,7 +119,7 @@ def _fade(x: Float[Array, "C N"], first: Bool[Array, " N"]) -> Float[Array, "fad
     """Sums of `x` over earlier cycles, at each rate of fading."""
 
     def add(state: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        state = FADING[:, None] * state * ~row[1] + row[0]
+        state = state * FADING[:, None] * ~row[1] + row[0]
         return state, state.ravel()
 
     return jax.lax.scan(add, jnp.zeros((len(FADING), len(x)), x.dtype), (x.T, first))[1].T

@@ -23,7 +23,8 @@ from kkljax.status import Status, explain
 # The changes of rate that are tabled, as shares of the natural one, were there no bounds.
 _DEMANDS = np.sinh(np.linspace(-1, 1, 257, dtype=np.float32) * 9) / 100
 
-# Per cycle: how fast an error is removed and trimmed, the phase is corrected, and the detuning is learned.
+# Rates per cycle: of removing an error, of trimming what stands, of correcting the believed phase,
+# and of learning the detuning.
 _STIFFNESS, _TRIM, _TRUST, _LEARNING = 1.3, 0.3, 1.5, 0.5
 
 # The most radians a cycle that it makes up, since Z holds only for weak inputs.
@@ -162,7 +163,7 @@ def _effort(response: PhaseResponse, bounds: Any) -> Effort:
 def _tabled(curve: Array, pairs: Array, period: Array) -> Effort:
     bounds = jnp.broadcast_to(pairs, (curve.shape[1], 2)).T.astype(curve.dtype)
     natural = 2 * np.pi / period
-    gains = _DEMANDS * natural / nonzero(jnp.sum(curve**2) / len(curve))
+    gains = natural * _DEMANDS / nonzero(jnp.sum(curve**2) / len(curve))
     effort = Effort(curve, bounds, gains, gains, natural)
     speeds = effort.speeds(effort.input(gains[:, None, None], curve))
     changes = jax.lax.cummax(1 / jnp.mean(1 / speeds, axis=1) - natural)

@@ -33,16 +33,16 @@ def tuned_filters(
         damping: of the poles, as a share of the `rate` of the rhythm in rad/s.
     """
     count, highest = len(lines), lines.shape[1] // 2
-    poles, step = 1j * _PLACES - damping, rate * dt  # with time in radians of the rhythm
+    poles, step = -damping + 1j * _PLACES, rate * dt  # with time in radians of the rhythm
     orders = np.arange(-highest, highest + 1, dtype=np.float32)
     shifts = np.array([[0], [-1], [1]], np.float32) * np.maximum(abs(orders), 1)
-    response = _response(poles, (orders + detuning * shifts).ravel(), step)
+    response = _response(poles, (detuning * shifts + orders).ravel(), step)
     # A waveform may change, so no harmonic is taken for absent. Order 0 is offset and drift.
     sampled = jnp.abs(orders) * step < np.pi
     lines = jnp.where(orders == 0, 2, jnp.maximum(lines, 0.1 * sampled / np.maximum(orders**2, 1)))
     weights = lines[:, None] * (1 + 9 * ((shifts == 0) & sampled))
     weights *= 1 + 30 * ((orders == 0) & (shifts == 0))
-    wanted = np.tile(orders, 3) == np.arange(1, count + 1)[:, None]
+    wanted = jnp.tile(orders, 3) == np.arange(1, count + 1)[:, None]
 
     def design(weight: Array, wanted: Array, noise: Array) -> Array:
         cost = noise * gramian(poles) + _HASTE**2 * gramian(poles + 0.6 * damping)
