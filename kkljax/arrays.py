@@ -32,15 +32,37 @@ def as_array(x: Any, name: str, *, complex_ok: bool = False) -> AnyArray:
     if isinstance(x, list | tuple) and is_traced(x):
         x = jnp.asarray(x)
     if not isinstance(x, jax.Array):
-        if np.ma.is_masked(x):
-            raise ValueError(f"{name} has masked entries. Fill them or drop those samples.")
-        x = np.asarray(x)
-        x = x.astype(x.dtype.newbyteorder("="), copy=False)
+        x = on_host(x, name)
+        # JAX would wrap these round to 32 bits.
+        if x.dtype.kind in "iu" and x.itemsize == 8 and x.size and not _fits_int32(x):
+            x = x.astype(float)
     numeric = jnp.issubdtype(x.dtype, jnp.number) or x.dtype == bool
     if not numeric or x.dtype.kind == "m" or (x.dtype.kind == "c" and not complex_ok):
         wanted = "numbers" if complex_ok else "real numbers"
-        raise TypeError(f"{name} must hold {wanted}, not {x.dtype}. Convert it first.")
+        raise TypeError(
+            f"{name} must hold {wanted}, not {x.dtype}. Convert it first; of a table, pass only "
+            "the numeric columns."
+        )
     return x
+
+
+def on_host(x: Any, name: str) -> np.ndarray:
+    """`x` as a NumPy array in native byte order, with NaN for a table's missing entries."""
+    if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+        raise ValueError(f"{name} has masked entries. Fill them or drop those samples.")
+    try:
+        values = np.asarray(x)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of unequal length. Give all the same shape.") from error
+    dated = getattr(getattr(x, "dtype", None), "kind", None) == "M"
+    if values.dtype == object and hasattr(x, "isna") and not dated:
+        # pandas boxes nullable and mixed columns; from a list, NumPy finds their common type.
+        values = np.array(np.where(x.isna(), np.nan, values).tolist())
+    return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def _fits_int32(x: np.ndarray) -> bool:
+    return int(x.min()) >= -(2**31) and int(x.max()) < 2**31
 
 
 def float_type(*arrays: AnyArray) -> np.dtype:

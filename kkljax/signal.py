@@ -1,13 +1,17 @@
 """Samples together with their clock."""
 
+import datetime
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 
-from kkljax.arrays import AnyArray, as_array, is_traced
+from kkljax.arrays import AnyArray, as_array, is_traced, on_host
+
+_SECOND = np.timedelta64(1, "s")
 
 
 class Signal(eqx.Module):
@@ -15,8 +19,10 @@ class Signal(eqx.Module):
 
     Args:
         values: `(T, p)`, `(T,)`, or pictures `(T, height, width, channels)`, which are
-            flattened row by row. They are neither copied nor converted.
-        dt: one interval for an even clock, or the `T - 1` intervals of an uneven one.
+            flattened row by row. An array is not copied unless JAX could not take it as it is.
+            Lists and pandas tables work too.
+        dt: one interval for an even clock, or the `T - 1` intervals of an uneven one,
+            in seconds or as timedeltas.
         start: the time of the first sample. It only labels `times`.
         frame_shape: `(height, width, channels)` of a row, for plots.
 
@@ -45,19 +51,22 @@ class Signal(eqx.Module):
             raise ValueError(f"frame_shape {frame_shape} does not fit rows of {values.shape[1:]}.")
         self.values = values
         self.dt = as_intervals(dt, len(values))
-        self.start = as_array(start, "start")
+        self.start = _seconds(_clock(start, "start", dates=True))
         self.frame_shape = tuple(frame_shape) if frame_shape else None
 
     @classmethod
     def from_times(cls, values: Any, times: Any) -> Signal:
-        """A Signal from one timestamp per sample, in seconds. Epoch times lose no accuracy."""
-        values, times = as_array(values, "values"), as_array(times, "times")
+        """A Signal from one timestamp per sample, in seconds or as timedeltas or dates.
+
+        Dates count from 1970 in UTC. Neither they nor epoch times lose accuracy in `dt`.
+        """
+        values, times = as_array(values, "values"), _clock(times, "times", dates=True)
         if times.ndim != 1 or times.shape != values.shape[:1] or times.size == 0:
             raise ValueError(
                 f"times has shape {times.shape} but values has shape {values.shape}. "
                 "Pass one time for each sample."
             )
-        if not is_traced(times):
+        if not is_traced(times) and times.dtype.kind != "m":
             times = np.asarray(times, np.float64)
         return cls(values, times[1:] - times[:-1], start=times[0])
 
@@ -99,7 +108,7 @@ def as_intervals(dt: Any, n_samples: int) -> Float[AnyArray, "*intervals"]:
             "dt is missing. Give the seconds between samples, as in Signal(values, dt), "
             "or use Signal.from_times(values, times)."
         )
-    dt = as_array(dt, "dt")
+    dt = _seconds(_clock(dt, "dt"))
     if dt.shape not in ((), (n_samples - 1,)):
         raise ValueError(
             f"dt must be a scalar or have shape ({n_samples - 1},) for {n_samples} samples, not "
@@ -115,3 +124,30 @@ def as_intervals(dt: Any, n_samples: int) -> Float[AnyArray, "*intervals"]:
                 "keep large timestamps in float64."
             )
     return dt if jnp.issubdtype(dt.dtype, jnp.floating) else dt.astype(float)
+
+
+def _clock(x: Any, name: str, *, dates: bool = False) -> AnyArray:
+    """Numbers as they are; timedeltas and dates as timedelta64, whose differences are exact."""
+    if not is_traced(x) and not isinstance(x, jax.Array):
+        x = on_host(x, name)
+        if x.dtype == object:
+            x = np.array([_unboxed(item) for item in x.flat]).reshape(x.shape)
+        if x.dtype.kind == "M" and dates:
+            x = x - np.datetime64(0, "s")
+        if x.dtype.kind == "m":
+            return x
+    return as_array(x, name)
+
+
+def _unboxed(item: Any) -> Any:
+    if hasattr(item, "to_numpy"):  # pandas keeps nanoseconds, which Python's types lack
+        return item.to_numpy()
+    if isinstance(item, datetime.timedelta):
+        return np.timedelta64(item)
+    if isinstance(item, datetime.datetime) and item.tzinfo:
+        item = item.astimezone(datetime.UTC).replace(tzinfo=None)
+    return np.datetime64(item) if isinstance(item, datetime.date) else item
+
+
+def _seconds(clock: AnyArray) -> AnyArray:
+    return np.asarray(np.asarray(clock) / _SECOND) if clock.dtype.kind == "m" else clock
