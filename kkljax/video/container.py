@@ -1,5 +1,6 @@
 """Everything that FFmpeg reads, through PyAV."""
 
+import itertools
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -9,16 +10,34 @@ import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from kkljax.stream import Picture
-from kkljax.video.clip import Clip, require_rate, within
+from kkljax.video.clip import (
+    MAX_PIXELS,
+    OVER_LIMIT,
+    Clip,
+    require_rate,
+    require_single,
+    require_size,
+    within,
+)
 
 # How far a frame may be stored from where it is shown.
 _REORDERED = 16
 
+# With this, a decoder checks each frame's own header before it allocates.
+_LIMIT = {"max_pixels": str(MAX_PIXELS)}
+
+_GREYS = bytes(level for grey in range(256) for level in (grey, grey, grey, 255))
+
 
 def open_container(path: Path, start: float, stop: float, fps: float | None) -> Clip:
     """The frames from `start` to `stop`. A first pass reads their times without decoding."""
+    # Opening decodes a few frames unless no decoder is allowed, so the size is checked that way.
+    with _open(path, codec_whitelist="none") as container:
+        declared = _video_stream(container, path).codec_context
+        require_size(str(path), declared.width, declared.height)
     with _open(path) as container:
         stream = _video_stream(container, path)
+        sized = stream.codec_context.width > 0
         origin = (container.start_time or 0) / av.time_base
         timed = not container.format.flags & av.format.Flags.no_timestamps.value
         rate = None if timed else require_rate(str(path), fps)
@@ -52,6 +71,8 @@ def open_container(path: Path, start: float, stop: float, fps: float | None) -> 
                         raise av.InvalidDataError(0, "a frame is incomplete")
                     yield time, _picture(frame, converter)
         except av.FFmpegError as error:
+            if not sized:
+                raise _unsized(path) from error
             raise ValueError(
                 f"{path} is cut off or damaged near {time:.3f} s: {error.strerror}. Copy it "
                 "again, or avoid that part with start or stop."
@@ -61,15 +82,42 @@ def open_container(path: Path, start: float, stop: float, fps: float | None) -> 
     return Clip(int(skipped), int(shown[wanted].sum()), times.max(initial=0), frames)
 
 
-def _open(path: Path) -> Any:
+def read_still(path: Path) -> Picture:
+    """The upright picture of a file that holds one."""
+    with _open(path, "a picture") as container:
+        stream = _video_stream(container, path)
+        if not stream.codec_context.width:
+            raise _unsized(path)
+        # Unless told to fail, the JPEG decoder paints over what is missing.
+        stream.codec_context.options = _LIMIT | {"err_detect": "explode"}
+        try:
+            frames = list(itertools.islice(container.decode(stream), 2))
+        except av.FFmpegError:
+            frames = []
+    if not frames:
+        raise ValueError(f"{path} is cut off or damaged. Copy or export it again.")
+    require_single(str(path), len(frames))
+    return _picture(frames[0], VideoReformatter())
+
+
+def _open(path: Path, kind: str = "a video", **options: str) -> Any:
+    # The whitelist keeps a playlist from reaching the network, and a % in a name is no pattern.
+    options |= _LIMIT | {"protocol_whitelist": "file", "pattern_type": "none"}
     try:
-        # The whitelist keeps a playlist from reaching the network.
-        return av.open(path, options={"protocol_whitelist": "file"})
+        return av.open(path, options=options)
     except av.FFmpegError as error:
         raise ValueError(
-            f"{path} is not a video, or it is cut off: {error.strerror}. "
-            "Check that it plays, and copy it again if not."
+            f"{path} is not {kind}, or it is cut off: {error.strerror}. "
+            "Check that it opens in a viewer, and copy it again if not."
         ) from error
+
+
+def _unsized(path: Path) -> ValueError:
+    """FFmpeg reports no size for a frame that it refuses, whatever the reason."""
+    return ValueError(
+        f"{path} cannot be read: it is cut off or damaged, or its size is {OVER_LIMIT}. "
+        "Copy it again; if it is that large, export it cropped or scaled down."
+    )
 
 
 def _video_stream(container: Any, path: Path) -> Any:
@@ -116,6 +164,7 @@ def _decode(path: Path, first: int, last: int) -> Iterator[av.VideoFrame]:
     """The frames of the packets `first` to `last`, in the order they are shown."""
     with _open(path) as container:
         stream = _video_stream(container, path)
+        stream.codec_context.options = dict(_LIMIT)
         stream.codec_context.thread_type = "AUTO"
         for index, packet in enumerate(_packets(container, stream)):
             if index > last:
@@ -127,15 +176,23 @@ def _decode(path: Path, first: int, last: int) -> Iterator[av.VideoFrame]:
             yield frame
 
 
-def _picture(frame: av.VideoFrame, converter: VideoReformatter) -> Picture:
-    """RGB or grey at the frame's own depth, turned upright."""
+def _pixels(frame: av.VideoFrame, converter: VideoReformatter) -> np.ndarray:
+    """RGB or grey at the frame's own depth."""
+    # BMP and uncompressed AVI store grey as indices into a palette of all its levels.
+    if frame.format.has_palette and bytes(frame.planes[1]) == _GREYS:
+        return frame.to_ndarray()[0]
     components = frame.format.components
     bits = min(max(component.bits for component in components), 16)
     if len(components) <= 2 and not frame.format.has_palette:
         layout = "gray" if bits <= 8 else f"gray{bits}le"
     else:
         layout = "rgb24" if bits <= 8 else f"gbrp{bits}le"
-    values = np.atleast_3d(converter.reformat(frame, format=layout).to_ndarray())
+    return converter.reformat(frame, format=layout).to_ndarray()
+
+
+def _picture(frame: av.VideoFrame, converter: VideoReformatter) -> Picture:
+    """The frame's pixels, turned upright."""
+    values = np.atleast_3d(_pixels(frame, converter))
     stored = frame.side_data.get("DISPLAYMATRIX")
     if stored is None:
         return values

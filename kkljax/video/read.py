@@ -13,8 +13,9 @@ from tqdm import tqdm
 
 from kkljax.signal import Signal
 from kkljax.stream import Picture, Stream
-from kkljax.video.clip import Clip
+from kkljax.video.clip import TIFF_SUFFIXES, Clip
 lazy from kkljax.video.container import open_container
+lazy from kkljax.video.folder import open_folder
 lazy from kkljax.video.stack import open_stack
 
 
@@ -27,16 +28,17 @@ def read_video(
     fps: float | None = None,
     progress: bool = False,
 ) -> Signal:
-    """Read a video or a TIFF stack, one row per decoded frame, on the file's own timestamps.
+    """Read a video, a TIFF stack or a folder of numbered images, one row per decoded frame.
 
     A row is the upright picture, flattened row by row, with RGB last (one channel for grey), in
     the file's own integer depth.
 
     Args:
-        path: the file.
+        path: the file, whose own timestamps are the clock, or the folder.
         roi: `(x, y, width, height)` in pixels from the top left of the upright picture.
         start, stop: keep the frames with `start <= time < stop`, in seconds of the file.
-        fps: the true frames per second of a stack or a slowed clip. It replaces the timestamps.
+        fps: the true frames per second of a stack, a folder or a slowed clip. It replaces the
+            timestamps.
         progress: whether to show a progress bar on standard error.
     """
     return open_video(path, roi=roi, start=start, stop=stop, fps=fps, progress=progress).load()
@@ -63,20 +65,22 @@ def open_video(
     clip = _open(path, start or -math.inf, stop, fps)
 
     def frames() -> Generator[tuple[float, Picture]]:
-        shape, hidden = None, not progress
+        first, hidden = None, not progress
         with tqdm(
             clip.frames(), "Reading", clip.expected, False, unit="frame", disable=hidden
         ) as bar:
-            for time, picture in bar:
-                if shape is None:
-                    shape, region = picture.shape, _region(roi, picture.shape)
-                if picture.shape != shape:
+            for index, (time, picture) in enumerate(bar):
+                form = f"shape {picture.shape} and depth {picture.dtype.name}"
+                if first is None:
+                    first, region = form, _region(roi, picture.shape)
+                if form != first:
+                    file = f", in {clip.files[index].name}" if clip.files else ""
                     raise ValueError(
-                        f"The pictures in {path} change from shape {shape} to {picture.shape} at "
-                        f"{time:.3f} s. Choose one part with start or stop."
+                        f"The pictures in {path} change from {first} to {form} at {time:.3f} s"
+                        f"{file}. Export them all alike, or choose one part with start or stop."
                     )
                 yield time, picture[region]
-        if shape is None:
+        if first is None:
             raise ValueError(
                 f"{path} has no frames from {start:g} to {stop:g} s; it lasts "
                 f"{clip.duration:.3f} s. Choose start and stop inside it."
@@ -102,8 +106,8 @@ def _open(path: Path, start: float, stop: float, fps: float | None) -> Clip:
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist. Check the path of the video.")
     if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder. Pass a video file or a TIFF stack.")
-    if path.suffix.lower() in (".tif", ".tiff", ".btf"):
+        return open_folder(path, start, stop, fps)
+    if path.suffix.lower() in TIFF_SUFFIXES:
         return open_stack(path, start, stop, fps)
     return open_container(path, start, stop, fps)
 

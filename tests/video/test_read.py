@@ -162,7 +162,7 @@ def test_longer_sound_is_not_a_cut(tmp_path, frames):
 def test_files_that_are_not_videos(tmp_path):
     with pytest.raises(FileNotFoundError, match="does not exist"):
         kk.read_video(tmp_path / "none.mp4")
-    with pytest.raises(IsADirectoryError, match="folder"):
+    with pytest.raises(FileNotFoundError, match="folder"):
         kk.read_video(tmp_path)
     (tmp_path / "empty.mp4").touch()
     for name in "notes.txt", "notes.mp4":
