@@ -20,6 +20,8 @@ PARTS = [
     "identify_speed",
     "identify_accuracy",
     "calibrate",
+    "rhythm",
+    "corners",
 ]
 
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)

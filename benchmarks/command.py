@@ -17,31 +17,27 @@ def run():
         return
     script = Path(__file__).with_name("script_pca.py")
     with tempfile.TemporaryDirectory() as out:
+        command = ["-m", "kkljax", "observe", video, "--out", out, "--components", "16"]
         jobs = {
-            "kkljax observe": [
-                "-m",
-                "kkljax",
-                "observe",
-                video,
-                "--out",
-                out,
-                "--components",
-                "16",
-            ],
-            "Decode, then randomized PCA": [script, video, "16"],
-            "Decode alone": [script, video],
+            "kkljax observe": (command, {"JAX_ENABLE_COMPILATION_CACHE": "false"}),
+            "A second run": (command, {"JAX_COMPILATION_CACHE_DIR": out}),
+            "Decode, then randomized PCA": ([script, video, "16"], {}),
+            "Decode alone": ([script, video], {}),
+            "kkljax --help": (["-m", "kkljax", "--help"], {}),
         }
         # The first run of each warms the disk cache and the machine's memory.
-        runs = {name: [measure(job) for _ in range(4)][1:] for name, job in jobs.items()}
+        runs = {name: [measure(*job) for _ in range(4)][1:] for name, job in jobs.items()}
     seconds = {name: statistics.median(s for s, _ in results) for name, results in runs.items()}
     rows = [(n, s, s / seconds["kkljax observe"], runs[n][-1][1]) for n, s in seconds.items()]
     table("The command on the pendulum video", ["", "s", "times kkljax", "peak GiB"], rows)
 
 
-def measure(arguments):
+def measure(arguments, settings=None):
     """Seconds and peak GiB of one Python process."""
     start, quiet = time.perf_counter(), subprocess.DEVNULL
-    process = subprocess.Popen([sys.executable, *arguments], stdout=quiet, stderr=quiet)
+    process = subprocess.Popen(
+        [sys.executable, *arguments], stdout=quiet, stderr=quiet, env=os.environ | (settings or {})
+    )
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise RuntimeError(f"{arguments} failed")
