@@ -17,7 +17,7 @@ from kkljax.observe.observer import Observer
 from kkljax.observe.records import FEWEST_FRAMES
 from kkljax.observe.scene import read_scene
 from kkljax.outputs import PHASE_HEADER, staged, write_phase, write_states
-from kkljax.rhythm.fit import phase_of
+from kkljax.rhythm.fit import phase_of, split_at_gaps
 from kkljax.video.read import open_video
 lazy from kkljax import plots
 lazy from kkljax.demo import FILES, run_demo
@@ -92,9 +92,12 @@ def observe(arguments: argparse.Namespace) -> None:
         _drop_earlier_phase(arguments.out / names.pop())
     height, width = video.frame_shape[:2]
     print(f"{len(y):,} frames of {width} x {height}, from {times[0]:.4g} to {times[-1]:.4g} s")
+    where = " in the fitted video" * bool(saved)
     share = np.asarray(observer.variance_ratio).sum()
-    print(f"{states.shape[1]} components hold {share:.1%} of the filters' variance")
+    print(f"{states.shape[1]} components hold {share:.1%} of the filters' variance{where}")
     print(f"Burn-in: {burn_in:.3g} s ({np.sum(times - times[0] < burn_in):,} frames)")
+    if times[-1] - times[0] < burn_in:
+        print("The video is shorter than the burn-in, so none of its states has settled")
     period = rhythm and float(rhythm.phase.period)
     print(f"Period: {period:.5g} s ({1 / period:.5g} Hz)" if period else "No rhythm found")
     print(f"Wrote {', '.join(names)} to {arguments.out}")
@@ -122,7 +125,7 @@ def _saved_observer(path: Path) -> Observer:
 def _rhythm(y: Any, scene: Any) -> Any:
     if len(y) < FEWEST_FRAMES:
         return None
-    fitted = phase_of(scene or read_scene([y]), [y])
+    fitted = phase_of(split_at_gaps(scene or read_scene([y])))
     return None if int(fitted.phase.status) else fitted
 
 

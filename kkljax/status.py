@@ -89,8 +89,8 @@ _MESSAGES = {
         "four cycles or more, of five samples or more, and crop a video to the moving part (roi)"
     ),
     Status.FEW_CYCLES: (
-        "there are too few cycles to tell a lasting shift from its echo and from noise. Record "
-        "60 cycles or more, with several pulses for each term of the basis; a trial needs five"
+        "too few cycles show the inputs, or what follows them. Record 60 cycles or more in all. In "
+        "each trial, leave three cycles before the first pulse, for the burn-in, and four after the last"
     ),
     Status.INPUTS_IDLE: (
         "an input is constant, or the inputs are collinear. Pulse or vary each one on its own"
@@ -108,8 +108,8 @@ _MESSAGES = {
         "unknown. Leave more cycles between pulses, and space them irregularly"
     ),
     Status.OUT_OF_REACH: (
-        "no input within the bounds can hold the rhythm to that period. Widen them, or ask for a "
-        "period nearer the natural one"
+        "no weak input within the bounds can hold the rhythm to that period. Ask for a period "
+        "nearer the natural one, or widen any bounds"
     ),
 }
 

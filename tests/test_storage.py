@@ -81,8 +81,8 @@ def test_format_1_opens_and_gives_its_results(kind, dtype, tmp_path):
     model, results = kk.load(KEPT / f"{kind}.npz")
     found = KINDS[kind][1](model)
     np.testing.assert_allclose(found, results, rtol=1e-3, atol=1e-3 * np.abs(results).max())
-    kk.save(tmp_path / "again", model)
-    np.testing.assert_array_equal(KINDS[kind][1](kk.load(tmp_path / "again")), found)
+    kk.save(tmp_path / "again", {"rig": model})
+    np.testing.assert_array_equal(KINDS[kind][1](kk.load(tmp_path / "again")["rig"]), found)
 
 
 @pytest.mark.parametrize("kind", ["observer", "control_field", "phase_response", "feedback"])

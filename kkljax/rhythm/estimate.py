@@ -1,6 +1,6 @@
 """The regression of cycles' lengths, under noise of any colour and an echo of any length."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,15 +8,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from kkljax.identify.regression import Reduced, norms, solve, span
-from kkljax.linalg import cholesky, matmul, nonzero, whitening
+from kkljax.linalg import cholesky, matmul, nonzero
+from kkljax.rhythm.noise import whitened
 
-# What is left of an echo after each further cycle. The last stands for one that does not fade.
+# What is left of an echo after each further cycle. The last two are too slow to measure.
 FADING = np.array([0, 0.3, 0.47, 0.6, 0.7, 0.78, 0.84, 0.89, 0.93, 0.97], np.float32)
 
 # Minus the log of the odds beforehand: of no echo at all, then of each fading.
-_DOUBT = np.array([0, 0, 1, 1.5, 2, 2.5, 3, 4, 5, 6, 8], np.float32)
-
-_MEMORY = 8  # cycles over which the noise may be correlated
+_DOUBT = np.array([0, 0, 1, 1.5, 2, 2.5, 3, 3, 3, 4, 5], np.float32)
 
 
 class Design(NamedTuple):
@@ -33,6 +32,7 @@ class Design(NamedTuple):
 
 class Estimate(NamedTuple):
     weights: Float[Array, " C"]
+    freest: Float[Array, " C"]  # those of the fading that fits best, however unlikely
     root: Float[Array, "m*K m*K"]  # times its transpose, the covariance of Z's weights
     dof: Float[Array, ""]
     lasting: Float[Array, ""]  # the probability that the echo does not fade
@@ -64,7 +64,8 @@ def estimate(
     columns = np.hstack([np.tile(np.arange(shared), (count, 1)), tails])
 
     stacked = jnp.vstack([design.used, residual, design.y, design.swell, design.x])
-    rows = _whitened(stacked, design.used, design.first, residual, wild)
+    pushed = jax.lax.stop_gradient(jnp.sum(pushes**2, axis=0))
+    rows = whitened(stacked, residual, design.used, design.first, pushed, wild)
     (noise, y, swell), x = jnp.split(span(rows[:1], norms(rows[:1])).split(rows[1:])[1], [3])
     blur = jnp.sum(noise**2) / nonzero(design.used.sum())
     energy = jnp.sum((pushes * design.used).reshape(m, -1, len(y))[:, :3] ** 2, axis=(1, 2)) / 2
@@ -91,7 +92,12 @@ def estimate(
     size = jnp.linalg.norm(weights[:own].reshape(m, -1), axis=1, keepdims=True)
     unknown = doubt * (size * jnp.minimum(design.prior, 1)).ravel()
     roots = jax.lax.stop_gradient(jnp.hstack([roots.swapaxes(0, 1).reshape(own, -1), unknown]))
-    return Estimate(weights, jnp.linalg.qr(roots.T, mode="r").T, dof, odds[-1])
+    # Clean data can prove a slow echo that is too faint to matter.
+    moved = norms(posterior.weights[-2:, :own] - posterior.weights[1, :own])
+    lasting = jnp.sum(odds[-2:] * (moved > 0.2 * jnp.linalg.norm(posterior.weights[1, :own])))
+    best = lost.argmin()
+    freest = (0 * weights).at[jnp.asarray(columns)[best]].set(posterior.weights[best])
+    return Estimate(weights, freest, jnp.linalg.qr(roots.T, mode="r").T, dof, lasting)
 
 
 class _Fits(NamedTuple):
@@ -139,30 +145,3 @@ def _ridge(gram: Float[Array, "C C"], penalty: Float[Array, "C C"]) -> tuple[Arr
     directions = matmul(root, turn)
     back = matmul(matmul(white.T, turn) * held / (held + 1 - share), directions.T)
     return directions * jnp.sqrt(held), back
-
-
-def _whitened(
-    x: Float[Array, "C N"], used: Bool[Array, " N"], first: Array, residual: Array, wild: Array
-) -> Float[Array, "C N"]:
-    """`x` less what the cycles before foretell of it, by an autoregression of the `residual`.
-
-    A wandering frequency is foretold well, and so cancels. Wild cycles get less weight.
-    """
-    index = jnp.arange(len(used))
-    since = index - jax.lax.cummax(jnp.where(~used, index + 1, jnp.where(first, index, 0)))
-    windows = jnp.stack([jnp.roll(residual, _MEMORY - j) for j in range(_MEMORY + 1)])
-    whole = windows * (since >= _MEMORY)
-    gram, eye = matmul(whole, whole.T), np.eye(_MEMORY + 1, dtype=x.dtype)
-    gram = (gram + gram[::-1, ::-1]) / nonzero(2 * gram[0, 0])
-    # The ridge stands for ten cycles of independent noise, which is all that short trials get.
-    fresh = whitening(gram + eye * ~whole.any(), 1e-5)[-1, -1] ** -2
-    blend = whitening(gram, 1e-5 + fresh * 10 / (10 + jnp.sum(since >= _MEMORY)))
-    lags = jnp.stack([jnp.roll(row[::-1], j - _MEMORY) for j, row in enumerate(blend)])
-    taps = lags[jnp.clip(since, 0, _MEMORY)].T * used / blend[-1, -1]
-
-    def filtered(x: Array) -> Any:
-        return sum(tap * jnp.roll(x, lag, axis=-1) for lag, tap in enumerate(taps))
-
-    miss = jnp.abs(filtered(residual))
-    limit = wild * jnp.sqrt(jnp.mean(miss**2, where=used))
-    return filtered(x) * jnp.where(miss > limit, limit / nonzero(miss), 1)

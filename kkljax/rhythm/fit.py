@@ -13,7 +13,7 @@ from kkljax.arrays import is_traced
 from kkljax.compiling import QuickJit
 from kkljax.linalg import matmul, nonzero
 from kkljax.observe.compress import Projection
-from kkljax.observe.records import Record, Timeline, as_records, require_frames
+from kkljax.observe.records import FEWEST_FRAMES, Record, Timeline, as_records, require_frames
 from kkljax.observe.scene import Scene, read_scene
 from kkljax.rhythm.lines import Stretch, measure_lines
 from kkljax.rhythm.phase import HARMONICS, Phase, unwrap, wrap
@@ -40,7 +40,7 @@ def fit_phase(y: Record | Sequence[Record]) -> Phase:
     """
     records = as_records(y)
     require_frames(records)
-    phase = phase_of(read_scene(records), records).phase
+    phase = phase_of(split_at_gaps(read_scene(records))).phase
     if not is_traced(phase.status):
         check(phase)
     return phase
@@ -56,9 +56,23 @@ class Fitted(NamedTuple):
     swing: Float[Array, " T"]  # the amplitude, likewise
 
 
-def phase_of(scene: Scene, records: Sequence[Record]) -> Fitted:
+def split_at_gaps(scene: Scene) -> Scene:
+    """The scene with each long pause as the start of a recording: its turns cannot be counted."""
+    line = scene.timeline
+    if is_traced(line):
+        return scene
+    starts = np.r_[True, np.asarray(line.dt) > max(0.03 * line.duration, 10 * line.interval)]
+    if np.diff(np.flatnonzero(np.r_[starts, True])).max() < FEWEST_FRAMES:
+        return scene
+    record, age = np.cumsum(starts) - 1, np.asarray(line.age)
+    age = age - age[starts][record]
+    line = dataclasses.replace(line, age=age, record=record, n_records=int(starts.sum()))
+    return dataclasses.replace(scene, timeline=line)
+
+
+def phase_of(scene: Scene) -> Fitted:
     """The phase of recordings that have been read, whether or not they have a rhythm."""
-    lengths = [len(record) for record in records]
+    lengths = np.bincount(scene.timeline.record).tolist()
     longest = int(np.argmax(lengths))
     fit = _fit_briefly if sum(lengths) <= 5000 else _fit
     fitted = fit(scene, first=sum(lengths[:longest]), length=lengths[longest])
@@ -102,7 +116,8 @@ def _fit_scene(scene: Scene, first: int, length: int) -> Fitted:
 
     dt = jnp.asarray(timeline.dt)
     angle, swing, keen, keen_swing = bank.run(matmul(x, mix.T), dt, read)[: len(x)].T
-    theta = unwrap(angle, dt * (jnp.diff(timeline.record) == 0), period)
+    # The pause between two recordings is no time in which the rhythm turned.
+    theta = unwrap(angle, dt * (dt < 1e6 * timeline.duration), period)
     weight = timeline.settled(burn_in) * (swing / nonzero(swing.max())) ** 2
     ahead, reach = _slope(timeline, theta - rate * timeline.age, weight)
     # The search has seen the burn-in too, which is much of a short recording.

@@ -20,12 +20,13 @@ from kkljax.observe.records import Record, as_records, require_frames
 from kkljax.observe.scene import read_scene
 from kkljax.rhythm.cycles import Cycles, from_events, from_phase
 from kkljax.rhythm.events import EventPhase, as_trials
-from kkljax.rhythm.fit import phase_of
+from kkljax.rhythm.fit import phase_of, split_at_gaps
 from kkljax.rhythm.phase import Phase
 from kkljax.rhythm.shifts import CYCLE, Shifts, fit_shifts
 from kkljax.status import Status, check, explain, first_failure, nan_unless
 
 _ARCS = 32
+_MOST_TERMS = 256
 
 
 class PhaseResponse(Field):
@@ -44,7 +45,11 @@ class PhaseResponse(Field):
     status: Int[Array, ""]
 
     def _from_origin(self, x: Any) -> Float[Array, "*points 1"]:
-        return super()._from_origin(as_array(x, "theta") % (2 * np.pi))
+        if (theta := as_array(x, "theta")).shape[-1:] != (1,):
+            raise ValueError(
+                f"theta must have shape (..., 1), not {theta.shape}. Pass theta[..., None]."
+            )
+        return super()._from_origin(theta % (2 * np.pi))
 
 
 def fit_phase_response(y: Any, u: Any, basis: Any) -> PhaseResponse:
@@ -65,11 +70,11 @@ def fit_phase_response(y: Any, u: Any, basis: Any) -> PhaseResponse:
     if isinstance(y[0] if isinstance(y, Sequence) and len(y) else y, Record):
         records = as_records(y)
         require_frames(records)
-        scene = read_scene(records)
+        scene = split_at_gaps(read_scene(records))
         if (inputs := joined_inputs(records, y, u)) is None:
             raise TypeError("u is missing. Give the input at each sample, as a (T, m) array.")
-        layout = lay_out(basis, 1, inputs.values.shape[1])
-        phase = (fitted := phase_of(scene, records)).phase
+        layout = _layout(basis, inputs.values.shape[1])
+        phase = (fitted := phase_of(scene)).phase
         if not is_traced(status := phase.status):
             check(phase)
         cycles = from_phase(fitted, inputs.values, scene.timeline)
@@ -77,13 +82,23 @@ def fit_phase_response(y: Any, u: Any, basis: Any) -> PhaseResponse:
     else:
         trials, signals = as_trials(y, u)
         cycles, status, offset = from_events(trials, signals), np.int32(0), 0
-        layout = lay_out(basis, 1, len(cycles.mean))
+        layout = _layout(basis, len(cycles.mean))
         phase = EventPhase(jnp.asarray(cycles.length[cycles.timed].mean(), float_type()))
     response, gap = _fit(cycles, offset, status, layout=layout)
     if not is_traced(response.status) and (status := int(response.status)):
         arc = "the phases from {:.2f} to {:.2f} rad".format(*np.asarray(gap))
         raise ValueError(f"The phase response cannot be fitted: {explain(status, arc=arc)}.")
     return dataclasses.replace(response, phase=phase)
+
+
+def _layout(basis: Any, m: int) -> Layout:
+    layout = lay_out(basis, 1, m)
+    if (count := m * len(layout.terms)) > _MOST_TERMS:
+        raise ValueError(
+            f"The basis gives {count:,} coefficients, over the limit of {_MOST_TERMS} for a phase "
+            "response. Lower its order."
+        )
+    return layout
 
 
 def _fit_cycles(cycles: Cycles, offset: Array, status: Array, layout: Layout) -> tuple[Any, Array]:
@@ -94,7 +109,9 @@ def _fit_cycles(cycles: Cycles, offset: Array, status: Array, layout: Layout) ->
         return evaluate(layout.terms, frame, theta[None])
 
     around = features(jnp.asarray(CYCLE, real))
-    sizes = expected_sizes(layout.terms) / jnp.sqrt(nonzero(2 * jnp.mean(around**2, axis=1)))
+    # The mean and the first harmonic are left free, so that where they are unknown the band says so.
+    sizes = expected_sizes(layout.terms)
+    sizes = np.where(sizes == 1, 5, sizes) / jnp.sqrt(nonzero(2 * jnp.mean(around**2, axis=1)))
     found = fit_shifts(cycles, features, (layout.allowed[0] * sizes).astype(real))
     # The mean input has shifted the rate.
     rate = found.rate - jnp.sum(matmul(found.weights, around).mean(axis=1) * (cycles.mean + offset))
@@ -135,9 +152,13 @@ def _judge(cycles: Cycles, found: Shifts) -> tuple[dict[Status, Array], Float[Ar
     used, waves = cycles.timed[:, None], jnp.stack([even**0, jnp.cos(even), jnp.sin(even)])
     gram = matmul(u.T * timed, u)
     size = jnp.sqrt(nonzero(jnp.diag(gram)))
+    # The share of each input's energy that came after the burn-in, with time to see it settle.
+    followed = jnp.all(jnp.stack([jnp.roll(cycles.timed, -lag) for lag in range(3)]), axis=0)
+    energy = u**2 * cycles.duration[:, None]
+    watched = matmul(followed[cycles.cycle], energy) / nonzero(energy.sum(axis=0)) + ~u.any(axis=0)
     failures = {
         Status.NOT_FINITE: ~jnp.isfinite(cycles.drive).all(),
-        Status.FEW_CYCLES: found.dof < 5,
+        Status.FEW_CYCLES: (found.dof < 5) | (watched < 0.25).any(),
         Status.INPUTS_IDLE: jnp.linalg.eigvalsh(jnp.nan_to_num(gram / size / size[:, None]))[0]
         < 1e-4,
         Status.PHASES_MISSED: runs.max() >= _ARCS // 4,

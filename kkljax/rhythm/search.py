@@ -16,7 +16,8 @@ FEWEST_CYCLES = 2.5
 _PEAKS = 3
 _MOST_SAMPLES = 4096
 
-# A line below the strongest makes a longer cycle if it has this share of that one's energy.
+# A line below the strongest doubles the cycle if it has this share of that one's energy. Longer
+# cycles need more.
 _FAINTEST = 4e-3
 
 
@@ -62,12 +63,16 @@ def find_rhythm(
         k = 6 - jnp.argmax(energy[::-1] > 0)
         return stretch._replace(theta=stretch.theta / k), rate / k, energy.max()
 
-    *found, energy = jax.lax.map(weigh, _peaks(spectrum, padded / n))
-    return *jax.tree.map(lambda a: a[energy.argmax()], found), energy.max() > 0
+    stretches, rates, energy = jax.lax.map(weigh, _peaks(spectrum, padded / n))
+    # The strongest line of a spike may be too high a harmonic for the hypotheses.
+    ratio = rates[energy.argmax()] / rates
+    divides = (jnp.abs(ratio - jnp.round(ratio)) < 0.03 * ratio) & (energy > 0.1 * energy.max())
+    best = jnp.argmax(divides * (jnp.round(ratio) + energy / nonzero(2 * energy.max())))
+    return *jax.tree.map(lambda a: a[best], (stretches, rates)), energy.max() > 0
 
 
 def _peaks(spectrum: Complex[Array, "F r"], per_cycle: float) -> Float[Array, " peaks"]:
-    """The bins, with fractions, of the lines that stand furthest above their surroundings."""
+    """The fractional bins of the lines that stand out most, and of the lowest that stands out."""
     power = spectrum.real**2 + spectrum.imag**2
     bins = np.arange(len(power))
     low, high = bins // 2, np.minimum(2 * bins + 1, len(bins))
@@ -80,13 +85,14 @@ def _peaks(spectrum: Complex[Array, "F r"], per_cycle: float) -> Float[Array, " 
     summit = jnp.pad((total[1:-1] >= total[2:]) & (total[1:-1] > total[:-2]), 1)
     score *= summit & (bins >= FEWEST_CYCLES * per_cycle)
 
-    def take(score: Array, _: None) -> tuple[Array, Array]:
-        best = jnp.clip(score.argmax(), 2, len(bins) - 2)
+    def take(left: Array, index: Array) -> tuple[Array, Array]:
+        best = jnp.where(index < _PEAKS, left.argmax(), jnp.argmax(score > 0.1 * score.max()))
+        best = jnp.clip(best, 2, len(bins) - 2)
         before, at, after = jnp.log(jax.lax.dynamic_slice_in_dim(total, best - 1, 3) + 1e-30)
         shift = jnp.clip((after - before) / nonzero(4 * at - 2 * before - 2 * after), -1, 1)
-        return score * (jnp.abs(bins - best) > 0.3 * best), best + shift
+        return left * (jnp.abs(bins - best) > 0.3 * best), best + shift
 
-    return jax.lax.scan(take, score, length=_PEAKS)[1]
+    return jax.lax.scan(take, score, jnp.arange(_PEAKS + 1))[1]
 
 
 def _follow(spectrum: Complex[Array, "F r"], peak: Array, n: int) -> tuple[Array, Array]:
@@ -123,7 +129,7 @@ def _test(stretch: Stretch, k: Array, orders: Array, telling: Array) -> Float[Ar
     needed = (k > 1) & ((k - 1) * n < 4 * cycles)
     lines = measure_lines(stretch, orders, affordable & ~(needed & (2 * orders * cycles > n)))
     folded = jnp.abs(stretch.bins(orders)[:, None] - stretch.bins(np.arange(2.0, 33))) < 1.5
-    least = jnp.where(folded.any(axis=1) & ~needed, 1, _FAINTEST)
+    least = jnp.where(folded.any(axis=1) & ~needed, 1, _FAINTEST * (k - 1) ** 2)
     # The phase has followed any noise in its band, which so adds to the line.
     free = 1 + jnp.where(np.arange(len(orders)) == 0, 2 * _band(cycles) * cycles, 0)[:, None]
     ratio = lines.energy / lines.floor / free

@@ -53,6 +53,9 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
     typical = jnp.nanmedian(jnp.where(cycles.timed, cycles.length, jnp.nan))
     # A missed or a spurious event is no shift of the phase.
     used = cycles.timed & (cycles.length < 1.75 * typical) & (cycles.length > 0.4 * typical)
+    halves = cycles.timed & jnp.roll(cycles.timed & ~cycles.first, -1)
+    halves &= cycles.length + jnp.roll(cycles.length, -1) < 1.3 * typical
+    used &= ~halves & ~jnp.roll(halves, 1)
     period = jnp.mean(cycles.length, where=used)
     y = jnp.where(used, 2 * np.pi * (1 - cycles.length / period), 0)
     units = nonzero(jnp.abs(fixed(cycles.drive[:, 0])).max(axis=0))
@@ -108,7 +111,10 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
         rate = (2 * np.pi) ** 2 / (2 * np.pi + mean) / period
         scale = jnp.repeat(rate / (2 * np.pi * units), k)
         curve, root = (z * scale).reshape(m, k), fit.root * scale[:, None]
-        return Shifts(curve, root, fit.dof, fit.lasting, rate, theta, (y - fitted + mean) * used)
+        # A slow echo left in the residual would pass for a wandering frequency, and stay hidden.
+        left = y - matmul(fit.freest, x)
+        left = (left - jnp.mean(left, where=used)) * used
+        return Shifts(curve, root, fit.dof, fit.lasting, rate, theta, left)
 
     zero, square = jnp.zeros((), real), jnp.zeros((m * k, m * k), real)
     start = Shifts(0 * prior, square, zero, zero, zero, even, y)

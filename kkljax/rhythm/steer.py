@@ -18,6 +18,7 @@ from kkljax.linalg import nonzero
 from kkljax.rhythm.phase import Phase, wrap
 from kkljax.rhythm.response import PhaseResponse
 from kkljax.rhythm.shifts import CYCLE
+from kkljax.signal import as_intervals
 from kkljax.status import Status, explain
 
 # The changes of rate that are tabled, as shares of the natural one, were there no bounds.
@@ -112,6 +113,7 @@ class Feedback(eqx.Module):
         self, state: FeedbackState, theta: Any, reference: Any, dt: Any
     ) -> tuple[FeedbackState, Float[Array, " m"]]:
         """The next state and the input to hold for `dt` seconds, given the two phases now."""
+        dt = as_intervals(dt, 2).reshape(())
         return _step(self, state, _angle(theta, "theta"), _angle(reference, "reference"), dt)
 
 
@@ -122,7 +124,7 @@ def entraining_waveform(
 
     Args:
         bounds: `(low, high)` for all inputs, or one such pair for each. Either may be infinite.
-        margin: the share by which it is stronger than it must be. With none, the least error in
+        margin: the share of the detuning that it could bridge besides. With none, the least error in
             the response breaks the lock.
 
     Raises:
@@ -131,7 +133,7 @@ def entraining_waveform(
     if not is_traced(margin) and not margin >= 0:
         raise ValueError(f"margin must be zero or more, such as 0.25, not {margin}.")
     effort = _effort(response, bounds)
-    return _reached(_waveform(effort, _seconds(period), margin), effort)
+    return _reached(_waveform(effort, _seconds(period), margin), effort, margin)
 
 
 def phase_feedback(response: PhaseResponse, period: Any = None, bounds: Any = None) -> Feedback:
@@ -149,6 +151,8 @@ def _effort(response: PhaseResponse, bounds: Any) -> Effort:
     if not isinstance(response, PhaseResponse):
         raise TypeError("The response must come first, as fit_phase_response gives it.")
     m, pairs = response.weights.shape[-2], (-np.inf, np.inf) if bounds is None else bounds
+    if not is_traced(pairs) and None in np.ravel(pairs).tolist():
+        raise ValueError("bounds holds None. For no bound, give -np.inf or np.inf.")
     pairs = as_array(pairs, "bounds")
     ordered = pairs.shape in ((2,), (m, 2)) and (is_traced(pairs) or (np.diff(pairs) > 0).all())
     if not ordered:
@@ -175,12 +179,12 @@ def _status(effort: Effort, change: Array) -> Int[Array, ""]:
     return jnp.where(reached, 0, Status.OUT_OF_REACH).astype(jnp.int32)
 
 
-def _reached(result: Any, effort: Effort) -> Any:
+def _reached(result: Any, effort: Effort, margin: Any = 0) -> Any:
     if not is_traced(result.status) and int(result.status):
-        rates = np.asarray(effort.changes)[[-1, 0]] + float(effort.natural)
+        rates = np.asarray(effort.changes)[[-1, 0]] / (1 + margin) + float(effort.natural)
         least, most = 2 * np.pi / np.maximum(rates, 1e-30)
         span = f"periods from {least:.4g} s" + f" to {most:.4g} s" * bool(rates[1] > 0)
-        raise ValueError(f"{explain(result.status).capitalize()}. These bounds give {span}.")
+        raise ValueError(f"The design failed: {explain(result.status)}. These give {span}.")
     return result
 
 
@@ -203,8 +207,7 @@ def _angle(theta: Any, name: str) -> Any:
 def _waveform(effort: Effort, period: Array, margin: Array) -> Waveform:
     period = period.astype(effort.natural.dtype)
     needed = 2 * np.pi / period - effort.natural
-    gain = effort.gain(needed)
-    u = effort.input(gain, effort.curve)
+    u = effort.input(effort.gain(needed), effort.curve)
     # A lock needs lags at which the input does too much, and others at which it does too little.
     spectrum = jnp.sum(jnp.fft.rfft(effort.curve.T) * jnp.fft.rfft(u.T).conj(), axis=0)
     lagged = jnp.fft.irfft(spectrum) * jnp.sign(needed)
@@ -215,8 +218,8 @@ def _waveform(effort: Effort, period: Array, margin: Array) -> Waveform:
     turns = jnp.interp(
         CYCLE / (2 * np.pi), (jnp.cumsum(spent) - spent / 2) / spent.sum(), CYCLE / (2 * np.pi)
     )
-    samples = jnp.clip(more * _around(u, turns), effort.bounds[0], effort.bounds[1])
-    status = _status(effort, needed)
+    samples = _around(effort.input(effort.gain(more * needed), effort.curve), turns)
+    status = _status(effort, more * needed)
     samples = jnp.where(status == 0, samples, jnp.nan)
     return Waveform(samples, period, jnp.sum(samples**2) / len(samples), status)
 
@@ -236,7 +239,10 @@ def _feedback(effort: Effort, period: Array, memory: Array) -> Feedback:
 @jax.jit
 def _init(law: Feedback, theta: Array) -> FeedbackState:
     return FeedbackState(
-        wrap(theta).astype(law.rate.dtype), 0 * law.rate, 0j * law.rate, 0 * law.rate
+        jnp.nan_to_num(wrap(theta)).astype(law.rate.dtype),
+        0 * law.rate,
+        0j * law.rate,
+        0 * law.rate,
     )
 
 
@@ -256,7 +262,7 @@ def _step(law: Feedback, state: FeedbackState, theta: Array, reference: Array, d
         jnp.clip(x, 0, often) for x in (needed - effort.changes[0], effort.changes[-1] - needed)
     )
     bias = 0.8 * np.pi * (ahead - back) / nonzero(ahead + back)
-    error = wrap(reference + state.trim - angle - bias) + bias
+    error = jnp.nan_to_num(wrap(reference + state.trim - angle - bias) + bias)
     miss = jnp.nan_to_num(wrap(reference - theta))
     trim = state.trim + _TRIM * often * dt * miss * (jnp.abs(miss) < 0.2)
     z = _around(effort.curve, (angle + natural * dt / 2) / (2 * np.pi))

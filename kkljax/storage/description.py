@@ -60,6 +60,8 @@ def describe(value: Any, arrays: list[np.ndarray]) -> Any:
         raise TypeError(f"An array of {value.dtype} cannot be saved. Convert it to float32.")
     if kind in (tuple, list):
         return {kind.__name__: [describe(item, arrays) for item in value]}
+    if kind is dict and all(isinstance(key, str) for key in value):
+        return {"dict": {key: describe(item, arrays) for key, item in value.items()}}
     if kind in _CLASSES:
         fields = {name: describe(getattr(value, name), arrays) for name in _fields(kind)}
         return {"class": kind.__name__, "fields": fields}
@@ -72,8 +74,8 @@ def describe(value: Any, arrays: list[np.ndarray]) -> Any:
         if value is function:
             return {"function": name}
     raise TypeError(
-        f"A {kind.__name__} cannot be saved, since a file holds no code. save takes what kkljax "
-        "has fitted, or a list of such; a network must be an eqx.nn.MLP with a jax.nn activation."
+        f"A {kind.__name__} cannot be saved. save takes what kkljax has fitted, also in lists and "
+        "in dicts by name. A network must be an eqx.nn.MLP with a jax.nn activation."
     )
 
 
@@ -90,6 +92,8 @@ def build(described: Any, arrays: Any) -> Any:
             return tuple(build(item, arrays) for item in items)
         case {"list": list(items)}:
             return [build(item, arrays) for item in items]
+        case {"dict": dict(items)}:
+            return {key: build(item, arrays) for key, item in items.items()}
         case {"function": str(name)} if name in _functions():
             return _functions()[name]
         case {"class": str(name), "fields": dict(fields)} if name in _BY_NAME:

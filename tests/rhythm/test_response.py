@@ -126,7 +126,7 @@ def test_bounds_hold_or_are_named(response):
     u = kk.entraining_waveform(response, 1.02, (0, 0.5))(GRID)
     assert u.min() == 0 and 0.2 < u.max() <= 0.5
     for design in kk.entraining_waveform, kk.phase_feedback:
-        with pytest.raises(ValueError, match=r"These bounds give periods from 0\.99"):
+        with pytest.raises(ValueError, match=r"These give periods from 0\.99"):
             design(response, 1.05, (0, 0.05))
     waveforms = jax.vmap(lambda p: kk.entraining_waveform(response, p, (0, 0.5)))(np.r_[1.02, 2])
     np.testing.assert_array_equal(waveforms.status, [0, kk.Status.OUT_OF_REACH])
