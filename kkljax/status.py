@@ -90,7 +90,8 @@ _MESSAGES = {
     ),
     Status.FEW_CYCLES: (
         "too few cycles show the inputs, or what follows them. Record 60 cycles or more in all. In "
-        "each trial, leave three cycles before the first pulse, for the burn-in, and four after the last"
+        "each trial, leave three cycles before the first pulse, for the burn-in, and four after "
+        "the last"
     ),
     Status.INPUTS_IDLE: (
         "an input is constant, or the inputs are collinear. Pulse or vary each one on its own"

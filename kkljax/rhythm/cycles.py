@@ -28,22 +28,35 @@ class Cycles(NamedTuple):
     fraction: Float[Array, " P"]  # of its cycle, at a piece's middle
     duration: Float[Array, " P"]
     drive: Float[Array, "P 2 m"]  # from `drives`
-    mean: Float[Array, " m"]  # of the input
+    base: Float[Array, " m"]
     blur: Float[Array, ""]  # 1 if a cycle's end is timed by a mean over the cycle, else 0
 
 
 def drives(u: Float[AnyArray, "P m"], duration: Float[AnyArray, " P"]) -> tuple[Any, Any]:
-    """The input less its mean, beside the part of its square that it cannot mimic; and the mean."""
+    """The input less its base, beside the part of its square that it cannot mimic; and the base.
+
+    The base is what the input is taken to have been before a trial: the level between pulses or,
+    if it is seldom at rest, its mean.
+    """
     xp: Any = jnp if is_traced(u) else np
-    share = (duration / duration.sum())[:, None]
-    mean = u[0] + xp.sum((u - u[0]) * share, axis=0)
-    peak = xp.abs(u := u - mean).max(axis=0)
-    unit = u / xp.where(peak > 0, peak, 1)
-    power, skew = (xp.sum(unit**j * share, axis=0) for j in (2, 3))
-    square = unit**2 - power - unit * skew / xp.where(power > 0, power, 1)
+    share, level = (duration / duration.sum())[:, None], xp.median(u, axis=0)
+
+    def mean(x: Any) -> Any:
+        return xp.sum(x * share, axis=0)
+
+    def over(a: Any, b: Any) -> Any:
+        return a / xp.where(b > 0, b, 1)
+
+    size = over(xp.abs(u - level), xp.abs(u - level).max(axis=0))
+    busy = mean(size) ** 2 > 0.25 * mean(size**2)
+    base = level + busy * mean(u - level)
+    peak = xp.abs(u := u - base).max(axis=0)
+    unit = over(u, peak)
+    square = unit**2 - unit * over(mean(unit**3), mean(unit**2))
+    square -= busy * mean(square)
     # Two levels leave only rounding, from which a fit could read off each cycle's length.
-    square *= xp.sum(square**2 * share, axis=0) > 1e-4 * xp.sum(unit**4 * share, axis=0)
-    return xp.stack([u, square * peak], axis=1), mean
+    square *= mean(square**2) > 1e-4 * mean(unit**4)
+    return xp.stack([u, square * peak], axis=1), base
 
 
 @jax.jit
@@ -71,7 +84,7 @@ def from_phase(fitted: Fitted, u: Float[Array, "T m"], timeline: Timeline) -> Cy
     toward = jnp.abs(position - turns - 0.5) * (size[side] > 0)
     smooth = lags[window] + toward * (lags[side] - lags[window])
     place = position - turns + lag - smooth + duration / phase.period / 2
-    drive, mean = drives(u.astype(lag.dtype), duration)
+    drive, base = drives(u.astype(lag.dtype), duration)
     return Cycles(
         length=phase.period * (1 + jnp.diff(lags, prepend=0)[:-1]),
         swell=jnp.diff(total(jnp.log(nonzero(fitted.swing))) / nonzero(size), prepend=0)[:-1],
@@ -81,7 +94,7 @@ def from_phase(fitted: Fitted, u: Float[Array, "T m"], timeline: Timeline) -> Cy
         fraction=place - jnp.floor(place),
         duration=duration,
         drive=drive,
-        mean=mean,
+        base=base,
         blur=jnp.ones((), lag.dtype),
     )
 
@@ -105,7 +118,7 @@ def from_events(trials: Sequence[np.ndarray], inputs: Sequence[Signal]) -> Cycle
             "Signal(u, dt, start=...) if u does not start at zero."
         )
     duration = np.repeat(length / _PIECES, _PIECES)
-    drive, mean = drives(np.concatenate(means).reshape(len(duration), -1), duration)
+    drive, base = drives(np.concatenate(means).reshape(len(duration), -1), duration)
     # Few sizes, so that cells with about as many events share their compiled code.
     count = int(np.ceil(2 ** (np.ceil(2 * np.log2(max(len(length), 128))) / 2)))
 
@@ -123,6 +136,6 @@ def from_events(trials: Sequence[np.ndarray], inputs: Sequence[Signal]) -> Cycle
         fraction=(piece + 0.5) / _PIECES,
         duration=padded(duration, _PIECES),
         drive=padded(drive, _PIECES),
-        mean=mean,
-        blur=0 * mean[0],
+        base=base,
+        blur=0 * base[0],
     )

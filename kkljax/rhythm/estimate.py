@@ -41,7 +41,7 @@ class Estimate(NamedTuple):
 def estimate(
     design: Design,
     residual: Float[Array, " N"],
-    wild: Float[Array, ""],
+    probing: Bool[Array, ""],
     pushes: Float[Array, "W N"],
     roughness: Float[Array, "K K"],
 ) -> Estimate:
@@ -49,7 +49,7 @@ def estimate(
 
     Args:
         residual: that of an earlier fit, which shows the noise.
-        wild: the multiple of the noise beyond which a cycle gets less weight.
+        probing: as for `whitened`.
         pushes: each input summed over each cycle, times the harmonics from 0 on.
         roughness: the mean products of the slopes of Z's terms, each phase weighted by the share
             of a cycle's noise that blurs it.
@@ -59,13 +59,15 @@ def estimate(
     groups = np.c_[np.full(count, 0.1), np.tile(np.arange(count)[:, None] > 0, 4)]
     groups[1, -1] = 0.1  # a quick echo has all but gone by the third cycle
     others = np.kron(groups, design.sizes).astype(design.x.dtype)
+    # A slow echo of Z's own shape, which ends each input's group, could stand in for Z.
+    others[3:, -1 : -width - 1 : -width // m] = 0
     priors = jnp.hstack([jnp.tile(design.prior.ravel(), (count, 1)), others])
     tails = shared + width * np.maximum(np.arange(count) - 1, 0)[:, None] + np.arange(width)
     columns = np.hstack([np.tile(np.arange(shared), (count, 1)), tails])
 
     stacked = jnp.vstack([design.used, residual, design.y, design.swell, design.x])
     pushed = jax.lax.stop_gradient(jnp.sum(pushes**2, axis=0))
-    rows = whitened(stacked, residual, design.used, design.first, pushed, wild)
+    rows = whitened(stacked, residual, design.used, design.first, pushed, probing)
     (noise, y, swell), x = jnp.split(span(rows[:1], norms(rows[:1])).split(rows[1:])[1], [3])
     blur = jnp.sum(noise**2) / nonzero(design.used.sum())
     energy = jnp.sum((pushes * design.used).reshape(m, -1, len(y))[:, :3] ** 2, axis=(1, 2)) / 2
@@ -84,7 +86,13 @@ def estimate(
     missed = _with_each(x[own + width : shared], x[tails], swell, width).lost
     against = jnp.minimum(dof / 4 * jnp.log(nonzero(missed) / nonzero(missed.min())), 25)
     evidence = posterior.evidence - lost / (2 * variance) - _DOUBT - against
-    odds = jax.nn.softmax(jax.lax.stop_gradient(evidence))
+    evidence = evidence.at[0].add(-1e3 * design.swell.any())  # filters always leave an echo
+    # Clean data would stake all on one fading, though the true one lies between two.
+    peak = jnp.clip(evidence.argmax(), 2, count - 2)
+    bend = (2 * evidence[peak] - evidence[peak - 1] - evidence[peak + 1]) * (
+        peak == evidence.argmax()
+    )
+    odds = jax.nn.softmax(jax.lax.stop_gradient(evidence / jnp.maximum(bend / 4, 1)))
 
     weights = jnp.zeros(len(x), x.dtype).at[columns].add(odds[:, None] * posterior.weights)
     apart = (posterior.weights[:, :own] - weights[:own])[..., None]
@@ -94,7 +102,8 @@ def estimate(
     roots = jax.lax.stop_gradient(jnp.hstack([roots.swapaxes(0, 1).reshape(own, -1), unknown]))
     # Clean data can prove a slow echo that is too faint to matter.
     moved = norms(posterior.weights[-2:, :own] - posterior.weights[1, :own])
-    lasting = jnp.sum(odds[-2:] * (moved > 0.2 * jnp.linalg.norm(posterior.weights[1, :own])))
+    matters = (moved > 0.2 * jnp.linalg.norm(posterior.weights[1, :own])) | (against[1] > 20)
+    lasting = jnp.sum(odds[-2:] * matters)
     best = lost.argmin()
     freest = (0 * weights).at[jnp.asarray(columns)[best]].set(posterior.weights[best])
     return Estimate(weights, freest, jnp.linalg.qr(roots.T, mode="r").T, dof, lasting)

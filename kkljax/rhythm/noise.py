@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float
 from kkljax.linalg import matmul, nonzero
 
 _LAGS = np.arange(9)  # in cycles, over which the noise may be correlated
+_WILD = 4  # times the noise
 
 
 def whitened(
@@ -16,14 +17,15 @@ def whitened(
     used: Bool[Array, " N"],
     first: Bool[Array, " N"],
     pushed: Float[Array, " N"],
-    wild: Float[Array, ""],
+    probing: Bool[Array, ""],
 ) -> Float[Array, "C N"]:
     """`x` less what the cycles before foretell of it. A wandering frequency so cancels.
 
     Args:
         first: whether a cycle begins a recording.
         pushed: the energy of each cycle's input, with which the noise may grow.
-        wild: the multiple of the noise beyond which a cycle gets less weight.
+        probing: whether to favour the quiet cycles, which show a slow echo, or else to give wild
+            ones less weight.
     """
     index = jnp.arange(len(used))
     since = index - jax.lax.cummax(jnp.where(~used, index + 1, jnp.where(first, index, 0)))
@@ -43,7 +45,7 @@ def whitened(
     near = jnp.asarray(sum(jnp.roll(pushed, lag) * 0.3 ** max(lag - 1, 0) for lag in range(3)))
     near = (near / nonzero(jnp.mean(near, where=used)) - 1) * used
     share = jnp.clip(jnp.sum(near * miss) / nonzero(jnp.sum(near**2)), 0, 0.97)
-    variance = jnp.maximum(1 + share * near, miss / wild**2)
+    variance = jnp.where(probing, 1 + share * near, jnp.maximum(1, miss / _WILD**2))
     return filtered(x) * jax.lax.rsqrt(variance)
 
 

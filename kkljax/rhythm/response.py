@@ -82,7 +82,7 @@ def fit_phase_response(y: Any, u: Any, basis: Any) -> PhaseResponse:
     else:
         trials, signals = as_trials(y, u)
         cycles, status, offset = from_events(trials, signals), np.int32(0), 0
-        layout = _layout(basis, len(cycles.mean))
+        layout = _layout(basis, len(cycles.base))
         phase = EventPhase(jnp.asarray(cycles.length[cycles.timed].mean(), float_type()))
     response, gap = _fit(cycles, offset, status, layout=layout)
     if not is_traced(response.status) and (status := int(response.status)):
@@ -109,12 +109,12 @@ def _fit_cycles(cycles: Cycles, offset: Array, status: Array, layout: Layout) ->
         return evaluate(layout.terms, frame, theta[None])
 
     around = features(jnp.asarray(CYCLE, real))
-    # The mean and the first harmonic are left free, so that where they are unknown the band says so.
+    # The mean and the first harmonic are left free, so the band shows where they are unknown.
     sizes = expected_sizes(layout.terms)
     sizes = np.where(sizes == 1, 5, sizes) / jnp.sqrt(nonzero(2 * jnp.mean(around**2, axis=1)))
     found = fit_shifts(cycles, features, (layout.allowed[0] * sizes).astype(real))
-    # The mean input has shifted the rate.
-    rate = found.rate - jnp.sum(matmul(found.weights, around).mean(axis=1) * (cycles.mean + offset))
+    # The input's base has shifted the rate.
+    rate = found.rate - jnp.sum(matmul(found.weights, around).mean(axis=1) * (cycles.base + offset))
     failures, gap = _judge(*jax.lax.stop_gradient((cycles, found)))
     status = jnp.where(status != 0, status, first_failure(failures))
     weights, root, period = nan_unless(status == 0, (found.weights, found.root, 2 * np.pi / rate))

@@ -26,7 +26,8 @@ _LAGS = np.array([0, 0, 1, 0, 1, 0, 1], np.float32) * np.float32(np.pi / 2)
 # With more noise than this in a cycle, in radians, an echo would only fit the noise of events.
 _STEADY = 0.15
 
-_PASSES = 5
+# The first passes look for a slow echo, and give Z its shape before any cycle counts as wild.
+_PASSES, _PROBES = 6, 3
 
 Features = Callable[[Float[Array, " P"]], Float[Array, "K P"]]
 
@@ -38,7 +39,7 @@ class Shifts(NamedTuple):
     root: Float[Array, "m*K C"]  # times its transpose, their covariance
     dof: Float[Array, ""]
     lasting: Float[Array, ""]  # the probability that the echo does not fade
-    rate: Float[Array, ""]  # under the mean input, in rad/s
+    rate: Float[Array, ""]  # under the input's base, in rad/s
     theta: Float[Array, " P"]  # the settled phase at each piece
     residual: Float[Array, " N"]
 
@@ -95,9 +96,7 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
         square = total(shapes * impulse[1][:, None])
         x = jnp.concatenate([own, square * steady, (echoes - earlier(echoes)) * steady])
         design = Design(x * used, y, cycles.swell * used, used, cycles.first, prior, sizes)
-        # Until Z has its shape, the cycles that show most of it would look wild.
-        wild = jnp.where(index < _PASSES - 2, 1e4, 4)
-        fit = estimate(design, residual, wild, total(pushes), roughness)
+        fit = estimate(design, residual, index < _PROBES, total(pushes), roughness)
         fitted = matmul(fit.weights, x)
         mean, z = jnp.mean(fitted, where=used), fit.weights[: m * k]
 
@@ -112,9 +111,10 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
         scale = jnp.repeat(rate / (2 * np.pi * units), k)
         curve, root = (z * scale).reshape(m, k), fit.root * scale[:, None]
         # A slow echo left in the residual would pass for a wandering frequency, and stay hidden.
-        left = y - matmul(fit.freest, x)
+        left = y - jnp.where(index < _PROBES - 1, matmul(fit.freest, x), fitted)
         left = (left - jnp.mean(left, where=used)) * used
-        return Shifts(curve, root, fit.dof, fit.lasting, rate, theta, left)
+        lasting = jnp.maximum(fit.lasting, found.lasting * (index >= _PROBES))
+        return Shifts(curve, root, fit.dof, lasting, rate, theta, left)
 
     zero, square = jnp.zeros((), real), jnp.zeros((m * k, m * k), real)
     start = Shifts(0 * prior, square, zero, zero, zero, even, y)

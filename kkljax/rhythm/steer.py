@@ -124,8 +124,8 @@ def entraining_waveform(
 
     Args:
         bounds: `(low, high)` for all inputs, or one such pair for each. Either may be infinite.
-        margin: the share of the detuning that it could bridge besides. With none, the least error in
-            the response breaks the lock.
+        margin: the share of the detuning that it could bridge besides. With none, the least error
+            in the response breaks the lock.
 
     Raises:
         ValueError: if the bounds cannot reach that period.
