@@ -1,9 +1,12 @@
+import math
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 from helpers import encode, relative_error, swinging_spot
+
+import kkljax as kk
 
 ROOT = Path(__file__).parent.parent
 
@@ -21,7 +24,9 @@ def run_page(page):
     return names
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/observing.md", "docs/sweeps.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/observing.md", "docs/sweeps.md", "docs/saving.md"]
+)
 def test_the_code_on_a_page_runs(page):
     assert len(run_page(page)["states"]) == 200
 
@@ -30,6 +35,16 @@ def test_the_code_on_calibrating_runs():
     names = run_page("docs/calibrating.md")
     assert relative_error(names["states"][150:], names["x"][0, 150:]) < 0.05
     assert names["familiar"]
+
+
+def test_the_code_on_control_runs():
+    names = run_page("docs/control.md")
+    assert abs(names["theta"] - names["reference"] - 2 * math.pi * 0.04 / 1.05) < 0.1
+
+
+def test_the_reference_has_every_name():
+    page = (ROOT / "docs/reference.md").read_text()
+    assert [name for name in kk.__all__ if f"`{name}`" not in page] == []
 
 
 def test_the_example_runs(monkeypatch):

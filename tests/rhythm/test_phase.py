@@ -81,6 +81,23 @@ def test_several_recordings_and_channels_in_their_own_units(rng):
         assert np.abs(np.sin((phase(y) - angle) / 2)[45:]).max() < 0.03
 
 
+def test_a_long_pause_and_an_unrelated_line_leave_the_period_alone(rng):
+    times = 0.05 * K + 30.3 * (K >= 400)
+    assert (
+        abs(kk.fit_phase(kk.Signal.from_times(np.sin(2 * np.pi * times), times)).period - 1) < 1e-3
+    )
+    values = 1.4 * np.sin(np.pi * K / 10) + 0.1 * np.sin(np.pi * K / 41) + rng.normal(0, 0.05, T)
+    assert abs(kk.fit_phase(kk.Signal(values, 0.05)).period - 1) < 1e-3
+
+
+def test_uneven_heartbeats(rng):
+    for _ in range(20):
+        beats = np.interp(K, np.cumsum(rng.normal(40, 1.2, 18)) - 60, np.arange(18)) % 1
+        waves = [(0.3, 0.015, 1), (0.6, 0.05, 0.3), (0.12, 0.03, 0.15)]
+        values = sum(size * np.exp(-(((beats - at) / width) ** 2) / 2) for at, width, size in waves)
+        assert abs(kk.fit_phase(kk.Signal(values + rng.normal(0, 0.01, T), DT)).period - 0.8) < 0.03
+
+
 def lorenz(rng):
     return kk.simulate(systems.lorenz, rng.normal(0, 5, 3), 0.1 * K).x[:, 0]
 

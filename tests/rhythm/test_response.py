@@ -62,6 +62,8 @@ def test_harder_studies_are_right_and_say_how_nearly(options, most):
         ({"u": 0.05 * (K % 243 == 0)}, "miss part of the cycle"),
         ({"u": 0.3 * np.cos(2 * np.pi * 1.005 * DT * K), "jitter": 0.01}, "keeps step"),
         ({"u": 0.0 * K}, "constant"),
+        ({"u": 2.0 * (K == 20)}, "before the first pulse"),
+        ({"pull": 0.03, "heights": (1,)}, "not settled"),
         ({"pull": 0.01}, "not settled"),
     ],
 )
@@ -76,7 +78,7 @@ def test_units_of_time_and_input_do_not_matter(study, response):
 
 
 def test_two_inputs_on_trials_of_events(rng):
-    """A phase model with a closed form, whose events are sometimes missed."""
+    """A phase model with a closed form, whose events are sometimes missed or spurious."""
     u = np.repeat(rng.normal(0, 1, (8, 400, 2)), 5, axis=1)
     theta = np.zeros((2001, 8))
     for k in range(2000):
@@ -87,6 +89,7 @@ def test_two_inputs_on_trials_of_events(rng):
         theta[k + 1] = theta[k] + 0.02 * rate
     times = 0.02 * np.arange(2001)
     events = [np.delete(np.interp(2 * np.pi * np.arange(38), a, times), 20) for a in theta.T]
+    events[3] = np.sort(np.append(events[3], events[3][9] + 0.45))
     inputs = [kk.Signal(trial, 0.02, start=1.7e9) for trial in u]
     response = kk.fit_phase_response([1.7e9 + e for e in events], inputs, BASIS)
     truth = np.c_[0.2 * (1 - np.cos(GRID)), 0.3 * np.sin(GRID)]
@@ -130,6 +133,16 @@ def test_bounds_hold_or_are_named(response):
             design(response, 1.05, (0, 0.05))
     waveforms = jax.vmap(lambda p: kk.entraining_waveform(response, p, (0, 0.5)))(np.r_[1.02, 2])
     np.testing.assert_array_equal(waveforms.status, [0, kk.Status.OUT_OF_REACH])
+
+
+def test_lost_frames_do_not_spoil_the_feedback(response):
+    law = kk.phase_feedback(response, 1.05, (-1, 1))
+    state = law.init(np.nan)
+    for theta, reference in (np.nan, 0), (0, np.nan), (0, 1):
+        state, u = law.step(state, theta, reference, DT)
+        assert 0 < abs(u) <= 1
+    with pytest.raises(ValueError, match="dt must be positive"):
+        law.step(state, 0, 0, -DT)
 
 
 @pytest.mark.parametrize(("pace", "period", "start"), [(1, 1.05, 3), (1, 0.95, 0), (1.05, 1, 2)])
