@@ -1,9 +1,10 @@
 """What the `kkljax` command does, once its flags are parsed."""
 
 import argparse
+import contextlib
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,18 @@ import platformdirs
 from kkljax.memory import capacity
 from kkljax.observe.fit import fit_with_states
 from kkljax.observe.observer import Observer
-from kkljax.observe.records import FEWEST_FRAMES
-from kkljax.observe.scene import read_scene
+from kkljax.observe.records import Record, require_frames
+from kkljax.observe.scene import Scene, read_scene
 from kkljax.outputs import PHASE_HEADER, staged, write_phase, write_states
-from kkljax.rhythm.fit import phase_of, split_at_gaps
+from kkljax.rhythm.fit import Fitted, phase_of, split_at_gaps
+from kkljax.stream import Stream
 from kkljax.video.read import open_video
 lazy from kkljax import plots
 lazy from kkljax.demo import FILES, run_demo
 lazy from kkljax.storage.archive import load, save
 
 _PICTURES = ["portrait.png", "time_courses.png", "variance.png", "pixels.png"]
+_FILES = ["states.csv", *_PICTURES, "phase.csv"]
 
 # Frames held in memory are decoded once, not three times. With more, the command would pass 2 GiB.
 _MOST_LOADED = 1.15 * 2**30
@@ -41,68 +44,33 @@ def keep_compiled_code() -> None:
 
 def observe(arguments: argparse.Namespace) -> None:
     """Write the states of a video, their pictures and, if it has a rhythm, its phase."""
-    saved = arguments.observer and _saved_observer(arguments.observer)
-    names = ["states.csv", *_PICTURES, "phase.csv"]
-    kept = arguments.save or arguments.out / names[0]
-    if arguments.save and kept.resolve() in {
-        path.resolve() for path in (arguments.video, *(arguments.out / name for name in names))
-    }:
+    saved, out = arguments.observer and _saved_observer(arguments.observer), arguments.out
+    taken = {path.resolve() for path in (arguments.video, *(out / name for name in _FILES))}
+    if (kept := arguments.save) and kept.resolve() in taken:
         raise ValueError(f"--save would overwrite {kept}. Give another name, such as observer.npz.")
-    with staged(kept.parent, [kept.name]) as shelf, staged(arguments.out, names) as folder:
-        _say(f"Reading {arguments.video}")
-        options = {name: getattr(arguments, name) for name in ("roi", "start", "stop", "fps")}
-        video = open_video(arguments.video, **options, progress=sys.stderr.isatty())
-        y = video.load() if video.nbytes < min(_MOST_LOADED, capacity() / 4) else video
-        with ThreadPoolExecutor(1) as pool:
-            searches = []
-            if saved:
-                _say(f"Applying {arguments.observer} to {video.expected:,} frames")
-                observer, states = saved, np.asarray(saved(y))
-                searches.append(pool.submit(_rhythm, y, None))
-            else:
-                _say(
-                    f"Fitting an observer to {video.expected:,} frames"
-                    + ", in three passes" * (y is video)
-                )
-                observer, fitted = fit_with_states(
-                    y,
-                    arguments.components,
-                    # The search for a rhythm compiles while the observer does.
-                    also=lambda scene: searches.append(pool.submit(_rhythm, y, scene)),
-                )
-                states = np.asarray(fitted)
-            times, burn_in = np.asarray(y.times), float(observer.burn_in)
-            _say("Drawing")
-            write_states(folder / "states.csv", states, times, burn_in)
-            plots.time_courses(states, times, burn_in).savefig(folder / _PICTURES[1])
-            plots.variance_spectrum(observer).savefig(folder / _PICTURES[2])
-            plots.pixel_maps(observer).savefig(folder / _PICTURES[3])
-            rhythm = searches[0].result()
-        if rhythm:
-            course = np.asarray(rhythm.theta), np.asarray(rhythm.amplitude), times
-            write_phase(folder / "phase.csv", *course, float(rhythm.phase.burn_in))
-            portrait = plots.phase_portrait(*course, rhythm.phase.burn_in)
+    shelf = staged(kept.parent, [kept.name]) if kept else contextlib.nullcontext(out)
+    with shelf as beside, staged(out, _FILES) as folder, ThreadPoolExecutor(1) as pool:
+        y, searches = _read(arguments), []
+        if saved:
+            _say(f"Applying {arguments.observer}")
+            observer, states = saved, saved(y)
+            searches.append(pool.submit(lambda: _rhythm(read_scene([y]))))
         else:
-            draw = plots.portrait if states.shape[1] > 1 else plots.time_courses
-            portrait = draw(states, times, burn_in)
-        portrait.savefig(folder / _PICTURES[0])
-        if arguments.save:
-            save(shelf / kept.name, observer)
+            _say("Fitting an observer" + ", in three passes" * isinstance(y, Stream))
+            # The search for a rhythm compiles while the observer does.
+            observer, states = fit_with_states(
+                y, arguments.components, also=lambda x: searches.append(pool.submit(_rhythm, x))
+            )
+        _say("Drawing")
+        rhythm = _write(folder, observer, np.asarray(states), np.asarray(y.times), searches[0])
+        if kept:
+            save(beside / kept.name, observer)
     if not rhythm:
-        _drop_earlier_phase(arguments.out / names.pop())
-    height, width = video.frame_shape[:2]
-    print(f"{len(y):,} frames of {width} x {height}, from {times[0]:.4g} to {times[-1]:.4g} s")
-    where = " in the fitted video" * bool(saved)
-    share = np.asarray(observer.variance_ratio).sum()
-    print(f"{states.shape[1]} components hold {share:.1%} of the filters' variance{where}")
-    print(f"Burn-in: {burn_in:.3g} s ({np.sum(times - times[0] < burn_in):,} frames)")
-    if times[-1] - times[0] < burn_in:
-        print("The video is shorter than the burn-in, so none of its states has settled")
-    period = rhythm and float(rhythm.phase.period)
-    print(f"Period: {period:.5g} s ({1 / period:.5g} Hz)" if period else "No rhythm found")
-    print(f"Wrote {', '.join(names)} to {arguments.out}")
-    if arguments.save:
-        print(f"Saved the observer as {arguments.save}")
+        _drop_earlier_phase(out / _FILES[-1])
+    _summarise(y, observer, rhythm, " in the fitted video" * bool(saved))
+    print(f"Wrote {', '.join(_FILES if rhythm else _FILES[:-1])} to {out}")
+    if kept:
+        print(f"Saved the observer as {kept}")
 
 
 def demo(arguments: argparse.Namespace) -> None:
@@ -122,11 +90,49 @@ def _saved_observer(path: Path) -> Observer:
     return observer
 
 
-def _rhythm(y: Any, scene: Any) -> Any:
-    if len(y) < FEWEST_FRAMES:
-        return None
-    fitted = phase_of(split_at_gaps(scene or read_scene([y])))
+def _read(arguments: argparse.Namespace) -> Record:
+    _say(f"Reading {arguments.video}")
+    options = {name: getattr(arguments, name) for name in ("roi", "start", "stop", "fps")}
+    video = open_video(arguments.video, **options, progress=sys.stderr.isatty())
+    require_frames([video])
+    return video.load() if video.nbytes < min(_MOST_LOADED, capacity() / 4) else video
+
+
+def _rhythm(scene: Scene) -> Fitted | None:
+    fitted = phase_of(split_at_gaps(scene))
     return None if int(fitted.phase.status) else fitted
+
+
+def _write(
+    folder: Path, observer: Observer, states: np.ndarray, times: np.ndarray, search: Future
+) -> Fitted | None:
+    """Write the files, those that need the rhythm last, and return that."""
+    table, loop, courses, variance, pixels, phases = (folder / name for name in _FILES)
+    burn_in = float(observer.burn_in)
+    write_states(table, states, times, burn_in)
+    plots.time_courses(states, times, burn_in).savefig(courses)
+    plots.variance_spectrum(observer).savefig(variance)
+    plots.pixel_maps(observer).savefig(pixels)
+    if rhythm := search.result():
+        course = np.asarray(rhythm.theta), np.asarray(rhythm.amplitude), times
+        write_phase(phases, *course, float(rhythm.phase.burn_in))
+        plots.phase_portrait(*course, rhythm.phase.burn_in).savefig(loop)
+    else:
+        draw = plots.portrait if states.shape[1] > 1 else plots.time_courses
+        draw(states, times, burn_in).savefig(loop)
+    return rhythm
+
+
+def _summarise(y: Any, observer: Observer, rhythm: Fitted | None, where: str) -> None:
+    (height, width, _), times, burn_in = y.frame_shape, y.times, float(observer.burn_in)
+    print(f"{len(y):,} frames of {width} x {height}, from {times[0]:.4g} to {times[-1]:.4g} s")
+    shares = np.asarray(observer.variance_ratio)
+    print(f"{len(shares)} components hold {shares.sum():.1%} of the filters' variance{where}")
+    print(f"Burn-in: {burn_in:.3g} s ({np.sum(times - times[0] < burn_in):,} frames)")
+    if times[-1] - times[0] < burn_in:
+        print("The video is shorter than the burn-in, so none of its states has settled")
+    period = rhythm and float(rhythm.phase.period)
+    print(f"Period: {period:.5g} s ({1 / period:.5g} Hz)" if period else "No rhythm found")
 
 
 def _drop_earlier_phase(path: Path) -> None:

@@ -31,6 +31,11 @@ class Cycles(NamedTuple):
     base: Float[Array, " m"]
     blur: Float[Array, ""]  # 1 if a cycle's end is timed by a mean over the cycle, else 0
 
+    @property
+    def even(self) -> Float[Array, " P"]:
+        """The phase at each piece, had it run evenly through its cycle."""
+        return 2 * np.pi * (self.fraction - self.blur / 2)
+
 
 def drives(u: Float[AnyArray, "P m"], duration: Float[AnyArray, " P"]) -> tuple[Any, Any]:
     """The input less its base, beside the part of its square that it cannot mimic; and the base.

@@ -7,7 +7,7 @@ from jaxtyping import Array, Bool, Float
 
 from kkljax.linalg import matmul, nonzero
 
-_LAGS = np.arange(9)  # in cycles, over which the noise may be correlated
+_LAGS = np.arange(9, dtype=np.int32)  # in cycles, over which the noise may be correlated
 _WILD = 4  # times the noise
 
 

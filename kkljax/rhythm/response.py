@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +22,10 @@ from kkljax.rhythm.cycles import Cycles, from_events, from_phase
 from kkljax.rhythm.events import EventPhase, as_trials
 from kkljax.rhythm.fit import phase_of, split_at_gaps
 from kkljax.rhythm.phase import Phase
-from kkljax.rhythm.shifts import CYCLE, Shifts, fit_shifts
-from kkljax.status import Status, check, explain, first_failure, nan_unless
+from kkljax.rhythm.shifts import CYCLE, fit_shifts
+from kkljax.rhythm.verdict import judge
+from kkljax.status import check, explain, nan_unless
 
-_ARCS = 32
 _MOST_TERMS = 256
 
 
@@ -115,54 +115,11 @@ def _fit_cycles(cycles: Cycles, offset: Array, status: Array, layout: Layout) ->
     found = fit_shifts(cycles, features, (layout.allowed[0] * sizes).astype(real))
     # The input's base has shifted the rate.
     rate = found.rate - jnp.sum(matmul(found.weights, around).mean(axis=1) * (cycles.base + offset))
-    failures, gap = _judge(*jax.lax.stop_gradient((cycles, found)))
-    status = jnp.where(status != 0, status, first_failure(failures))
+    verdict, gap = judge(*jax.lax.stop_gradient((cycles, found)))
+    status = jnp.where(status != 0, status, verdict)
     weights, root, period = nan_unless(status == 0, (found.weights, found.root, 2 * np.pi / rate))
     curve = weights[None], root.reshape(1, *weights.shape, -1), found.dof[None]
-    return PhaseResponse(layout.terms, frame, *curve, None, period, status), gap  # type: ignore[arg-type]
+    return PhaseResponse(layout.terms, frame, *curve, cast(Phase, None), period, status), gap
 
 
 _fit = QuickJit(_fit_cycles, "layout")
-
-
-def _judge(cycles: Cycles, found: Shifts) -> tuple[dict[Status, Array], Float[Array, " 2"]]:
-    """What may keep the inputs from showing the curve, and the longest arc that one misses."""
-    timed, u = cycles.timed[cycles.cycle] * cycles.duration, cycles.drive[:, 0]
-    u = u / nonzero(jnp.abs(u).max(axis=0))
-    even = 2 * np.pi * (cycles.fraction - cycles.blur / 2)
-    arc = jnp.floor(even * (_ARCS / (2 * np.pi))).astype(jnp.int32) % _ARCS
-    time, first, second = (jax.ops.segment_sum(timed[:, None] * u**j, arc, _ARCS) for j in range(3))
-    change = second - first**2 / nonzero(time)
-    missed = (change <= 1e-3 * change.max(axis=0)).T
-    following = (np.arange(_ARCS)[:, None] + np.arange(_ARCS)) % _ARCS
-    runs = jnp.cumprod(missed[:, following], axis=2).sum(axis=2).max(axis=0)
-    gap = jnp.stack([runs.argmax(), runs.argmax() + runs.max()]) * (2 * np.pi / _ARCS)
-
-    def weakest(x: Array) -> Array:
-        """The least variance between cycles of any mix of the rows, beside their mean square."""
-        x = jax.ops.segment_sum((x * timed).reshape(-1, len(timed)).T, cycles.cycle, len(used))
-        size = nonzero(jnp.mean(x.reshape(len(x), len(u.T), -1) ** 2, axis=2).sum(axis=0))
-        x = (
-            (x - jnp.mean(x, axis=0, where=used))
-            * used
-            / jnp.repeat(size, x.shape[1] // len(size)) ** 0.5
-        )
-        return jnp.linalg.eigvalsh(jnp.nan_to_num(matmul(x.T, x)))[0]
-
-    used, waves = cycles.timed[:, None], jnp.stack([even**0, jnp.cos(even), jnp.sin(even)])
-    gram = matmul(u.T * timed, u)
-    size = jnp.sqrt(nonzero(jnp.diag(gram)))
-    # The share of each input's energy that came after the burn-in, with time to see it settle.
-    followed = jnp.all(jnp.stack([jnp.roll(cycles.timed, -lag) for lag in range(3)]), axis=0)
-    energy = u**2 * cycles.duration[:, None]
-    watched = matmul(followed[cycles.cycle], energy) / nonzero(energy.sum(axis=0)) + ~u.any(axis=0)
-    failures = {
-        Status.NOT_FINITE: ~jnp.isfinite(cycles.drive).all(),
-        Status.FEW_CYCLES: (found.dof < 5) | (watched < 0.25).any(),
-        Status.INPUTS_IDLE: jnp.linalg.eigvalsh(jnp.nan_to_num(gram / size / size[:, None]))[0]
-        < 1e-4,
-        Status.PHASES_MISSED: runs.max() >= _ARCS // 4,
-        Status.INPUTS_FOLLOW_PHASE: weakest(u.T[:, None] * waves) < 3e-3,
-        Status.UNSETTLED: (found.lasting > 0.5) | ~jnp.isfinite(found.weights).all(),
-    }
-    return failures, gap

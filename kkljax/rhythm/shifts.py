@@ -61,7 +61,6 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
     y = jnp.where(used, 2 * np.pi * (1 - cycles.length / period), 0)
     units = nonzero(jnp.abs(fixed(cycles.drive[:, 0])).max(axis=0))
     impulse = (cycles.drive / units * (cycles.duration / period)[:, None, None]).transpose(1, 2, 0)
-    even = 2 * np.pi * (fraction - cycles.blur / 2)
     slopes = jnp.diff(features(jnp.asarray(CYCLE, real))) / CYCLE[0] / 2
     # Noise blurs the phase as a Brownian bridge would, and so not at all beside an event.
     between = np.arange(1, len(CYCLE), dtype=np.float32) / len(CYCLE)
@@ -106,7 +105,7 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
         sums = total(shift)[0]
         ahead = jnp.cumsum(shift) - shift / 2 - (jnp.cumsum(sums) - sums)[cycle]
         ahead -= fraction * (sums + echo - earlier(echo))[cycle] + earlier(echo)[cycle]
-        theta = even + jnp.clip(fixed(ahead), -1, 1)
+        theta = cycles.even + jnp.clip(fixed(ahead), -1, 1)
         rate = (2 * np.pi) ** 2 / (2 * np.pi + mean) / period
         scale = jnp.repeat(rate / (2 * np.pi * units), k)
         curve, root = (z * scale).reshape(m, k), fit.root * scale[:, None]
@@ -117,7 +116,7 @@ def fit_shifts(cycles: Cycles, features: Features, prior: Float[Array, "m K"]) -
         return Shifts(curve, root, fit.dof, lasting, rate, theta, left)
 
     zero, square = jnp.zeros((), real), jnp.zeros((m * k, m * k), real)
-    start = Shifts(0 * prior, square, zero, zero, zero, even, y)
+    start = Shifts(0 * prior, square, zero, zero, zero, cycles.even, y)
     return jax.lax.fori_loop(0, _PASSES, improve, start)
 
 

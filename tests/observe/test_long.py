@@ -6,7 +6,7 @@ import pytest
 from helpers import encode, held_out_r2, relative_error, swinging_spot
 
 import kkljax as kk
-from kkljax import cli
+from kkljax import cli, commands
 
 FRAMES, TRUTH = swinging_spot(300)
 
@@ -34,7 +34,7 @@ def test_lazy_and_loaded_recordings_mix(path):
 
 
 def test_the_command_reads_a_large_video_in_passes(path, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cli, "_MOST_LOADED", 0)
+    monkeypatch.setattr(commands, "_MOST_LOADED", 0)
     monkeypatch.setattr("kkljax.stream.Stream.load", None)
     assert cli.main(["observe", str(path), "--out", str(tmp_path), "--components=3"]) == 0
     assert "three passes" in capsys.readouterr().err
