@@ -51,6 +51,7 @@ def observe(arguments: argparse.Namespace) -> None:
     shelf = staged(kept.parent, [kept.name]) if kept else contextlib.nullcontext(out)
     with shelf as beside, staged(out, _FILES) as folder, ThreadPoolExecutor(1) as pool:
         y, searches = _read(arguments), []
+        states: Any
         if saved:
             _say(f"Applying {arguments.observer}")
             observer, states = saved, saved(y)

@@ -110,12 +110,15 @@ def _fit_scene(scene: Scene, first: int, length: int) -> Fitted:
     phase = Phase(*front, burn_in, status, None, period, 0 * rate, trust, jnp.sum(trust * sizes))
 
     def read(z: Array) -> Array:
-        keen = dataclasses.replace(phase, trust=1 / (error + 1e-9) / jnp.sum(1 / (error + 1e-9)))
-        readings = phase.read, phase.swing, keen.read, keen.swing
-        return jnp.stack([reading(bank.features(z)) for reading in readings], axis=1)
+        def both(trust: Array) -> Array:
+            each = dataclasses.replace(phase, trust=trust / trust.sum())
+            return jnp.stack([each.read(features), each.swing(features)], axis=1)
+
+        features = bank.features(z)
+        return jax.vmap(both, out_axes=1)(jnp.stack([trust, 1 / (error + 1e-9)]))
 
     dt = jnp.asarray(timeline.dt)
-    angle, swing, keen, keen_swing = bank.run(matmul(x, mix.T), dt, read)[: len(x)].T
+    (angle, keen), (swing, keen_swing) = bank.run(matmul(x, mix.T), dt, read)[: len(x)].T
     # The pause between two recordings is no time in which the rhythm turned.
     theta = unwrap(angle, dt * (dt < 1e6 * timeline.duration), period)
     weight = timeline.settled(burn_in) * (swing / nonzero(swing.max())) ** 2
