@@ -27,7 +27,7 @@ class Data:
         self.u = lfilter([1], [1, -0.7], rng.normal(0, 0.3, (n, 1)), axis=0).astype(np.float32)
         theta = [0.0]
         for push in self.u[1:, 0].tolist():
-            theta.append(theta[-1] + DT * (7 + seed + np.sin(theta[-1]) * push))
+            theta.append(theta[-1] + DT * (11 + seed + np.sin(theta[-1]) * push))
         self.x = np.c_[np.cos(theta), np.sin(theta)].astype(np.float32)
         self.pictures = systems.film_spot(0.5 + 0.3 * self.x[:, 0], side, 4, rng)
         self.y = kk.Signal(self.pictures, DT)

@@ -1,4 +1,4 @@
-"""vmap as a loop, for kernels whose arrays would leave the cache if batched."""
+"""Rules for vmap where batching would cost time: arrays that leave the cache, and branches."""
 
 import functools
 import math
@@ -24,3 +24,14 @@ def one_at_a_time(kernel: Callable[..., Any], size: float = math.inf) -> Callabl
     # custom_vmap has no reverse derivative of its own.
     looped.defjvp(functools.partial(jax.jvp, kernel))
     return looped
+
+
+@jax.custom_batching.custom_vmap
+def any_draw(flag: jax.Array) -> jax.Array:
+    """`flag`, or under vmap whether any draw has it. A cond on that still skips a branch."""
+    return flag
+
+
+@any_draw.def_vmap
+def _over_draws(size: int, batched: list[bool], flags: jax.Array) -> tuple[jax.Array, bool]:
+    return any_draw(flags.any()), False

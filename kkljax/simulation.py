@@ -13,6 +13,7 @@ lazy import diffrax
 lazy import optimistix
 
 from kkljax.arrays import as_array, float_type, is_traced, require_count, require_finite
+from kkljax.serial import any_draw
 from kkljax.signal import as_intervals
 from kkljax.status import Status, first_failure
 
@@ -210,7 +211,7 @@ def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
             return adaptive(*runs), size
         # Closely sampled runs need one step each, which is far quicker without a controller. The
         # trial has no derivative, as that of a failed step may be NaN.
-        enough = one_step(*jax.lax.stop_gradient(runs))[1]
-        return jax.lax.cond(enough, lambda *runs: one_step(*runs)[0], adaptive, *runs), size
+        hard = any_draw(~one_step(*jax.lax.stop_gradient(runs))[1])
+        return jax.lax.cond(hard, adaptive, lambda *runs: one_step(*runs)[0], *runs), size
 
     return advance

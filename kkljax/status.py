@@ -89,9 +89,9 @@ _MESSAGES = {
         "four cycles or more, of five samples or more, and crop a video to the moving part (roi)"
     ),
     Status.FEW_CYCLES: (
-        "too few cycles show the inputs, or what follows them. Record 60 cycles or more in all. In "
-        "each trial, leave three cycles before the first pulse, for the burn-in, and four after "
-        "the last"
+        "too few cycles show the inputs, or what follows them. For each input, record 50 cycles "
+        "more than the basis has terms. In each trial, leave three cycles before the first pulse, "
+        "for the burn-in, and four after the last"
     ),
     Status.INPUTS_IDLE: (
         "an input is constant, or the inputs are collinear. Pulse or vary each one on its own"

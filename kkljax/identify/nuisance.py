@@ -20,6 +20,7 @@ from jaxtyping import Array, Bool, Float
 from kkljax.identify.regression import norms, span
 from kkljax.identify.terms import legendre
 from kkljax.linalg import matmul, nonzero
+from kkljax.serial import any_draw
 
 LOCAL_JACOBIAN = 2
 
@@ -123,7 +124,7 @@ def choose_nuisance(
     steps: Ladder, x: Float[Array, "C R A"], slopes: Float[Array, "n R A"], lowest: int
 ) -> Nuisance:
     """The level, from `lowest`, that gives the regression of `slopes` on `x` the least variance."""
-    matters = jnp.any(steps.wide != 0)
+    matters = any_draw(jnp.any(steps.wide != 0))
 
     def search() -> Nuisance:
         ready = steps.orthonormal()
