@@ -29,7 +29,9 @@ class Data:
         for push in self.u[1:, 0].tolist():
             theta.append(theta[-1] + DT * (11 + seed + np.sin(theta[-1]) * push))
         self.x = np.c_[np.cos(theta), np.sin(theta)].astype(np.float32)
-        self.pictures = systems.film_spot(0.5 + 0.3 * self.x[:, 0], side, 4, rng)
+        levels = np.array_split(0.5 + 0.3 * self.x[:, 0], 100)  # in parts, to spare the peak
+        self.pictures = np.concatenate([systems.film_spot(x, side, 4, rng) for x in levels])
+        self.block = self.pictures[:25]
         self.y = kk.Signal(self.pictures, DT)
         self.poles = -rng.uniform(1, 30, (12, 90)).astype(np.float32)
         self.B = rng.normal(size=(90, 3 * side**2)).astype(np.float32)
@@ -74,8 +76,8 @@ PURE = {
     "fit_observer": ("y", lambda y: kk.fit_observer(y, 8)),
     "observer(y)": ("observer y", call),
     "adapt": (
-        "observer y",
-        lambda o, y: kk.adapt(o, o.init(y.values[0]), y.values[1:26], DT, 60.0),
+        "observer block",
+        lambda o, x: kk.adapt(o, o.init(x[0]), x, DT, 60.0),
     ),
     "prediction_score": ("x y", kk.prediction_score),
     "fit_state_observer": ("y x", kk.fit_state_observer),

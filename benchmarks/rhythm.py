@@ -5,6 +5,7 @@ import numpy as np
 import kkljax as kk
 from benchmarks import rhythms
 from benchmarks.report import once, recording, steady, table
+from kkljax import systems
 
 VIDEOS = {
     "pendulum_red_apple.mp4": (None, 2.078),
@@ -14,6 +15,7 @@ VIDEOS = {
 }
 STUDIES = {
     "Pulses of ±0.1": {},
+    "The same, as a moving spot": {"film": systems.film_spot},
     "Pixel noise of 15": {"noise": 15},
     "Pulses of +0.1": {"heights": (1,)},
     "Pulses of ±0.3": {"size": 0.3},
@@ -72,7 +74,7 @@ def periods():
 def study(name):
     errors = []
     for seed in SEEDS:
-        case = rhythms.stuart_landau_study(seed, **STUDIES[name])
+        case = rhythms.stuart_landau_study(seed, **{"film": systems.film_flask} | STUDIES[name])
         ours = case.judge(kk.fit_phase_response(case.y, case.u, kk.fourier_basis(3)))
         errors.append((*ours, case.error(rhythms.hilbert_response(case, 3))))
     return summary(name, errors)

@@ -61,14 +61,16 @@ def stuart_landau(u, dt, rng, shear=1.0, pull=1.0, wander=0.0, jitter=0.0):
     return np.array(path)
 
 
-def stuart_landau_study(seed, size=0.1, gaps=(3, 5), noise=4.0, heights=(-1, 1), u=None, **plant):
-    """x1 as a spot in 10 x 10 x 3 noisy bytes, and 120 one-frame pulses that move it by `size`."""
+def stuart_landau_study(
+    seed, size=0.1, gaps=(3, 5), noise=4.0, heights=(-1, 1), u=None, film=systems.film_spot, **plant
+):
+    """x1 in 10 x 10 x 3 noisy bytes, and 120 one-frame pulses that move it by `size`."""
     rng, dt, n_samples = np.random.default_rng(seed), 1 / 24.3, 12_000
     if u is None:
         starts = (4 + np.cumsum(rng.uniform(*gaps, int(960 / sum(gaps))))) / dt
         u = size / dt * pulses(rng, n_samples, starts, heights)
     z, shear = stuart_landau(u, dt, rng, **plant), plant.get("shear", 1.0)
-    y = kk.Signal(systems.film_spot(0.5 + 0.4 * z.real, 10, noise, rng), dt)
+    y = kk.Signal(film(0.5 + 0.4 * z.real, 10, noise, rng), dt)
     theta = np.unwrap(np.angle(z)) - shear * np.log(abs(z))
     return Study(y, u, theta, -np.sin(GRID) - shear * np.cos(GRID))
 
@@ -213,7 +215,7 @@ def hilbert_response(study, order):
     """
     y, at, curves = study.y, np.flatnonzero(study.u), []
     means = y.values.reshape(len(y), -1, 3).mean(axis=1)
-    samples = 2 * np.pi / np.median(np.diff(study.theta))
+    samples = 2 * np.pi / np.nanmedian(np.diff(study.theta))
     for level, band in itertools.product([means.mean(axis=1), *means.T], (1.3, 1.6, 2)):
         passed = butter(2, np.array([1 / band, band]) * 2 / samples, "bandpass", output="sos")
         theta = np.unwrap(np.angle(hilbert(sosfiltfilt(passed, level))))
