@@ -102,7 +102,9 @@ PURE = {
 ON_THE_HOST = {
     "fit_paper_observer": (
         "pictures",
-        lambda x: kk.fit_paper_observer(kk.Signal(x[:, 2:7, :8], DT), 2),
+        lambda x: kk.fit_paper_observer(
+            kk.Signal(x[:, :: x.shape[1] // 4, :: x.shape[2] // 8], DT), 2
+        ),
     ),
     "compare_poles": ("y poles", lambda y, poles: kk.compare_poles(y, poles, 4)),
     "refine_poles": ("y poles", lambda y, poles: kk.refine_poles(y, poles[0], 4, steps=20)),

@@ -44,7 +44,7 @@ def run():
         )
 
     powers = rhythms.least_powers(fits[0])
-    header = ["the default", "the least of its shape", "the least of a raised sine"]
+    header = ["the default", "the least of a raised sine"]
     table("Power that locks the Oregonator", header, [[float(p) for p in powers]])
     zero = studies[0].grid(fits[0].phase(studies[0].y))[0]
     rows = []

@@ -174,16 +174,15 @@ def locks(waveform, period, cycles=120):
 
 
 def least_powers(response, detuning=0.05):
-    """The default waveform's power, and the least at which its shape and a raised sine lock."""
+    """The default waveform's power, and the least of a raised sine; inf if it does not lock."""
     period = oregonator_cycle()[0] * (1 + detuning)
     waveform = kk.entraining_waveform(response, period, (0, np.inf))
     middles = (np.arange(74) + 0.5) / 74
     ours = np.asarray(waveform(period * middles))[:, 0]
-    powers = [np.mean(ours**2) if locks(ours[None], period)[0] else np.nan]
-    for shape in ours, ours.max() * (1 + np.cos(2 * np.pi * middles)) / 2:
-        trials = np.geomspace(0.3, 1.3, 16)[:, None] * shape
-        powers.append(np.mean(trials**2, axis=1)[locks(trials, period)].min(initial=np.inf))
-    return powers
+    sines = np.geomspace(0.3, 1.3, 16)[:, None] * ours.max() * (1 + np.cos(2 * np.pi * middles)) / 2
+    trials = np.vstack([ours, sines])
+    powers = np.where(locks(trials, period), np.mean(trials**2, axis=1), np.inf)
+    return powers[0], powers[1:].min()
 
 
 def stuart_landau_loop(study, response, rng, pace=1.0, period=1.05, start=0.0):
