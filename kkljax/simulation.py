@@ -196,10 +196,16 @@ def _stepper(plant: Plant, stiff: bool, tolerance: float) -> Callable:
         return jnp.where(solved, solution.ys[0] * unit, jnp.nan)
 
     def one_step(t: Array, dt: Array, x: Array, unit: Array, u: Array, push: Array) -> tuple:
-        term: Any = diffrax.ODETerm(lambda s, x, _: changes(s, t, dt, x, u, push))
-        ends = jnp.zeros((), x.dtype), jnp.ones((), x.dtype)
-        state = solver.init(term, *ends, x, None)
-        after, error, *_ = solver.step(term, *ends, x, None, state, False)
+        # diffrax's own loop over the stages is ten times as slow under vmap.
+        table: Any = diffrax.Tsit5.tableau
+        slopes = [changes(0.0, t, dt, x, u, push)]
+
+        def mixed(weights: np.ndarray) -> Any:
+            return sum(w * k for w, k in zip(weights.tolist(), slopes, strict=True))
+
+        for s, row in zip(table.c.tolist(), table.a_lower, strict=True):
+            slopes.append(changes(s, t, dt, jax.lax.optimization_barrier(x + mixed(row)), u, push))
+        after, error = x + mixed(table.b_sol), mixed(table.b_error)
         return after, jnp.all(abs(error) <= tolerance * (0.01 * unit + abs(x)))
 
     def advance(t: Array, dt: Array, x: Array, size: Array, u: Array, push: Array) -> tuple:

@@ -26,7 +26,7 @@ _DEMANDS = np.sinh(np.linspace(-1, 1, 257, dtype=np.float32) * 9) / 100
 
 # Rates per cycle: of removing an error, of trimming what stands, of correcting the believed phase,
 # and of learning the detuning.
-_STIFFNESS, _TRIM, _TRUST, _LEARNING = 1.3, 0.3, 1.5, 0.5
+_STIFFNESS, _TRIM, _TRUST, _LEARNING = 1.6, 0.2, 2.0, 0.5
 
 # The most radians a cycle that it makes up, since Z holds only for weak inputs.
 _MOST = 0.7
