@@ -11,6 +11,8 @@ from pathlib import Path
 from benchmarks.machine import gibibytes
 from benchmarks.report import recording, table
 
+UNCACHED = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+
 
 def run():
     if not (video := recording("video/pendulum_red_apple.mp4")):
@@ -19,7 +21,7 @@ def run():
     with tempfile.TemporaryDirectory() as out:
         command = ["-m", "kkljax", "observe", video, "--out", out, "--components", "16"]
         jobs = {
-            "kkljax observe": (command, {"JAX_ENABLE_COMPILATION_CACHE": "false"}),
+            "kkljax observe": (command, UNCACHED),
             "A second run": (command, {"JAX_COMPILATION_CACHE_DIR": out}),
             "Decode, then randomized PCA": ([script, video, "16"], {}),
             "Decode alone": ([script, video], {}),
@@ -32,11 +34,11 @@ def run():
     table("The command on the pendulum video", ["", "s", "times kkljax", "peak GiB"], rows)
 
 
-def measure(arguments, settings=None):
+def measure(arguments, settings):
     """Seconds and peak GiB of one Python process."""
     start, quiet = time.perf_counter(), subprocess.DEVNULL
     process = subprocess.Popen(
-        [sys.executable, *arguments], stdout=quiet, stderr=quiet, env=os.environ | (settings or {})
+        [sys.executable, *arguments], stdout=quiet, stderr=quiet, env=os.environ | settings
     )
     _, status, usage = os.wait4(process.pid, 0)
     if status:

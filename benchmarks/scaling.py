@@ -9,7 +9,7 @@ import numpy as np
 
 import kkljax as kk
 from benchmarks import machine
-from benchmarks.command import measure
+from benchmarks.command import UNCACHED, measure
 from benchmarks.report import steady, table
 from benchmarks.video_speed import DT, film, frames_of
 
@@ -58,5 +58,5 @@ def long_video(minutes):
                 swing[index % 50].pts = index
                 container.mux(stream.encode(swing[index % 50]))
             container.mux(stream.encode())
-        seconds, peak = measure(["-m", "kkljax", "observe", path, "--out", folder])
+        seconds, peak = measure(["-m", "kkljax", "observe", path, "--out", folder], UNCACHED)
     return minutes, 1800 * minutes * 720 * 1280 * 3 / 1e9, seconds, peak
