@@ -2,9 +2,11 @@
 
 import argparse
 import contextlib
+import functools
 import os
 import sys
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -50,18 +52,22 @@ def observe(arguments: argparse.Namespace) -> None:
         raise ValueError(f"--save would overwrite {kept}. Give another name, such as observer.npz.")
     shelf = staged(kept.parent, [kept.name]) if kept else contextlib.nullcontext(out)
     with shelf as beside, staged(out, _FILES) as folder, ThreadPoolExecutor(1) as pool:
-        y, searches = _read(arguments), []
+        y = _read(arguments)
+        searches: list[Callable[[], Fitted | None]] = []
+
+        def begin_search(scene: Scene) -> None:
+            # It compiles while the observer does, unless the video leaves no memory to spare.
+            search = functools.partial(_rhythm, scene)
+            searches.append(search if isinstance(y, Stream) else pool.submit(search).result)
+
         states: Any
         if saved:
             _say(f"Applying {arguments.observer}")
             observer, states = saved, saved(y)
-            searches.append(pool.submit(lambda: _rhythm(read_scene([y]))))
+            begin_search(read_scene([y]))
         else:
             _say("Fitting an observer" + ", in three passes" * isinstance(y, Stream))
-            # The search for a rhythm compiles while the observer does.
-            observer, states = fit_with_states(
-                y, arguments.components, also=lambda x: searches.append(pool.submit(_rhythm, x))
-            )
+            observer, states = fit_with_states(y, arguments.components, also=begin_search)
         _say("Drawing")
         rhythm = _write(folder, observer, np.asarray(states), np.asarray(y.times), searches[0])
         if kept:
@@ -105,7 +111,7 @@ def _rhythm(scene: Scene) -> Fitted | None:
 
 
 def _write(
-    folder: Path, observer: Observer, states: np.ndarray, times: np.ndarray, search: Future
+    folder: Path, observer: Observer, states: np.ndarray, times: np.ndarray, search: Callable
 ) -> Fitted | None:
     """Write the files, those that need the rhythm last, and return that."""
     table, loop, courses, variance, pixels, phases = (folder / name for name in _FILES)
@@ -114,7 +120,7 @@ def _write(
     plots.time_courses(states, times, burn_in).savefig(courses)
     plots.variance_spectrum(observer).savefig(variance)
     plots.pixel_maps(observer).savefig(pixels)
-    if rhythm := search.result():
+    if rhythm := search():
         course = np.asarray(rhythm.theta), np.asarray(rhythm.amplitude), times
         write_phase(phases, *course, float(rhythm.phase.burn_in))
         plots.phase_portrait(*course, rhythm.phase.burn_in).savefig(loop)

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 
 from kkljax.arrays import as_array, is_traced
 from kkljax.linalg import matmul, nonzero
-from kkljax.observe.causal import ObserverState, held_by
+from kkljax.observe.causal import ObserverState, frame_rows, held_by, input_rows
 from kkljax.observe.compress import N_PATTERNS, Projection, Rows, sample_of
 from kkljax.observe.observer import Observer
 from kkljax.signal import Signal, as_intervals
@@ -55,12 +55,12 @@ def adapt(
     if frames.size == 0:
         raise ValueError("frames is empty. Pass one frame or more.")
     picture = (*frames.shape[1:], 1)[:3] if frames.ndim > 2 else None
-    rows = observer.rows(frames.reshape(len(frames), -1), picture, "frames")
+    rows = frame_rows(observer, frames.reshape(len(frames), -1), picture, "frames")
     if np.shape(dt) not in ((), (len(frames),)):
         raise ValueError(f"dt must be a scalar, or the {len(frames)} intervals before the frames.")
     if u is not None and len(frames) == 1:
         u = as_array(u, "u").reshape(1, -1)
-    u = observer.input_rows(u, len(frames))
+    u = input_rows(observer, u, len(frames))
     return _adapt(observer, state, rows, as_intervals(dt, len(frames) + 1), memory, u)
 
 

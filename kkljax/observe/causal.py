@@ -55,7 +55,7 @@ class Causal(eqx.Module):
 
     def init(self, frame: Any) -> ObserverState:
         """The state at the first frame, which is a row or a picture."""
-        return _init(self, self._row(frame))
+        return _init(self, _row(self, frame))
 
     def step(
         self, state: ObserverState, frame: Any, dt: Any, u: Any = None
@@ -66,8 +66,8 @@ class Causal(eqx.Module):
         """
         if not isinstance(state, self._State):
             raise TypeError("state must come from init or step: step(state, frame, dt).")
-        u = self.input_rows(u if u is None else as_array(u, "u").reshape(1, -1), 1)
-        return _step(self, state, self._row(frame), as_intervals(dt, 2).reshape(()), u)
+        u = input_rows(self, u if u is None else as_array(u, "u").reshape(1, -1), 1)
+        return _step(self, state, _row(self, frame), as_intervals(dt, 2).reshape(()), u)
 
     def advance(self, state: ObserverState, dt: Array, v: Array, u: Array | None) -> ObserverState:
         """The state at the next frame, given its projection `v` and that of the held input."""
@@ -92,60 +92,69 @@ class Causal(eqx.Module):
         """The bank's features at a state."""
         return self.bank.features(self.bank.join(state.bank.z, state.held and state.held.z))
 
-    def rows(self, values: Any, frame_shape: tuple[int, ...] | None, name: str) -> Rows:
-        """`values`, ready for the projection, refused unless they are frames like the fitted."""
-        self._require_frames(values.shape[1], frame_shape, name)
-        require_finite(values, name)
-        return shifted(values, self.projection.origin)
-
-    def input_rows(self, u: Any, n_samples: int) -> Rows | None:
-        """The same for the inputs at that many samples."""
-        if self.inputs is None:
-            if u is not None:
-                raise ValueError("This observer was fitted without inputs. Fit it with u=u.")
-            return None
-        m = self.inputs.origin.shape[-1]
-        if u is None:
-            raise ValueError(
-                f"u is missing: this observer was fitted with {m} input{'s' * (m > 1)}. "
-                "Pass u, with zeros if nothing was applied."
-            )
-        if (u := as_rows(u, n_samples, "u")).shape[1] != m:
-            raise ValueError(
-                f"u has {u.shape[1]} inputs, but the observer was fitted with {m}. Pass the same."
-            )
-        require_finite(u, "u")
-        return shifted(u, self.inputs.origin)
-
     def _run(self, y: Record, u: Any, method: str) -> Array:
         """What the `method` of this name makes of the features at every sample."""
         if isinstance(y, Signal):
-            rows = self.rows(y.rows, y.frame_shape, "y")
-            return _observe(self, rows, y.dt, self.input_rows(u, len(y)), method=method)
+            rows = frame_rows(self, y.rows, y.frame_shape, "y")
+            return _observe(self, rows, y.dt, input_rows(self, u, len(y)), method=method)
         if not isinstance(y, Stream):
             raise TypeError(
                 "An observer takes one Signal, since dt travels with the data. Wrap an array as "
                 "Signal(values, dt), and call the observer on each recording of a list."
             )
-        self._require_frames(n_channels(y), y.frame_shape, "y")
+        _require_frames(self, n_channels(y), y.frame_shape, "y")
         passes.require_eager()
         (scores,), _ = passes.project([y], [self.projection])
-        return _from_scores(self, scores, y.dt, self.input_rows(u, len(y)), method)
+        return _from_scores(self, scores, y.dt, input_rows(self, u, len(y)), method)
 
-    def _row(self, frame: Any) -> Rows:
-        frame = as_array(frame, "frame")
-        picture = (*frame.shape, 1)[:3] if frame.ndim > 1 and frame.shape[0] > 1 else None
-        return self.rows(frame.reshape(1, -1), picture, "frame")
 
-    def _require_frames(self, width: int, frame_shape: tuple[int, ...] | None, name: str) -> None:
-        if self.status.ndim:
-            raise ValueError("This is a batch of observers. Apply it with jax.vmap.")
-        p = len(self.projection.origin)
-        if width != p or (frame_shape and self.frame_shape and frame_shape != self.frame_shape):
-            raise ValueError(
-                f"{name} has {frame_shape or width} channels, but the observer was "
-                f"fitted on {self.frame_shape or p}. Use the same frame size and region."
-            )
+# These are no methods, since binding one takes Equinox a tenth of a live step.
+def frame_rows(
+    observer: Causal, values: Any, frame_shape: tuple[int, ...] | None, name: str
+) -> Rows:
+    """`values`, ready for the projection, refused unless they are frames like the fitted."""
+    _require_frames(observer, values.shape[1], frame_shape, name)
+    require_finite(values, name)
+    return shifted(values, observer.projection.origin)
+
+
+def input_rows(observer: Causal, u: Any, n_samples: int) -> Rows | None:
+    """The same for the inputs at that many samples."""
+    if observer.inputs is None:
+        if u is not None:
+            raise ValueError("This observer was fitted without inputs. Fit it with u=u.")
+        return None
+    m = observer.inputs.origin.shape[-1]
+    if u is None:
+        raise ValueError(
+            f"u is missing: this observer was fitted with {m} input{'s' * (m > 1)}. "
+            "Pass u, with zeros if nothing was applied."
+        )
+    if (u := as_rows(u, n_samples, "u")).shape[1] != m:
+        raise ValueError(
+            f"u has {u.shape[1]} inputs, but the observer was fitted with {m}. Pass the same."
+        )
+    require_finite(u, "u")
+    return shifted(u, observer.inputs.origin)
+
+
+def _row(observer: Causal, frame: Any) -> Rows:
+    frame = as_array(frame, "frame")
+    picture = (*frame.shape, 1)[:3] if frame.ndim > 1 and frame.shape[0] > 1 else None
+    return frame_rows(observer, frame.reshape(1, -1), picture, "frame")
+
+
+def _require_frames(
+    observer: Causal, width: int, frame_shape: tuple[int, ...] | None, name: str
+) -> None:
+    if observer.status.ndim:
+        raise ValueError("This is a batch of observers. Apply it with jax.vmap.")
+    p = len(observer.projection.origin)
+    if width != p or (frame_shape and observer.frame_shape and frame_shape != observer.frame_shape):
+        raise ValueError(
+            f"{name} has {frame_shape or width} channels, but the observer was "
+            f"fitted on {observer.frame_shape or p}. Use the same frame size and region."
+        )
 
 
 def _from_rows(observer: Causal, rows: Rows, dt: Array, u: Rows | None, method: str) -> Array:

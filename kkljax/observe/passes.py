@@ -28,9 +28,9 @@ def require_eager() -> None:
 
 
 def _block_shape(records: Sequence[Record]) -> tuple[int, int]:
-    """About 250 MB of frames: enough that going over the patterns for each block costs little."""
+    """About 130 MB of frames: enough that going over the patterns for each block costs little."""
     p = n_channels(records[0])
-    return int(np.clip(2**28 // (p * pixel_type(records).itemsize), 32, 256)), p
+    return int(np.clip(2**27 // (p * pixel_type(records).itemsize), 32, 256)), p
 
 
 def pixel_type(records: Sequence[Record]) -> np.dtype:
