@@ -4,7 +4,7 @@ import numpy as np
 
 import kkljax as kk
 from benchmarks import rhythms
-from benchmarks.report import once, recording, steady, table
+from benchmarks.report import recording, steady, table
 from kkljax import systems
 
 VIDEOS = {
@@ -99,5 +99,5 @@ def speeds(case, response):
     yield "fit_phase_response", 1e3 * steady(lambda: kk.fit_phase_response(case.y, case.u, basis))
     yield (
         "Hilbert, one setting of its 36",
-        1e3 * once(lambda: rhythms.hilbert_response(case, 3)) / 36,
+        1e3 * steady(lambda: rhythms.hilbert_response(case, 3)) / 36,
     )
