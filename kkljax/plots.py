@@ -37,7 +37,8 @@ def phase_portrait(theta: Any, amplitude: Any, times: Any, burn_in: float = 0.0)
     """A rhythm as a loop: its phase is the angle, and its amplitude the radius."""
     loop = np.asarray(amplitude) * [np.cos(theta), np.sin(theta)]
     figure = portrait(loop.T, times, burn_in)
-    figure.axes[0].set(xlabel="amplitude cos(phase)", ylabel="amplitude sin(phase)", aspect=1)
+    figure.axes[0].set(xlabel="amplitude cos(phase)", ylabel="amplitude sin(phase)")
+    figure.axes[0].set_aspect(1, "datalim")
     return figure
 
 
