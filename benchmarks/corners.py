@@ -23,7 +23,7 @@ class Data:
 
     def __init__(self, large, seed):
         rng, n, side = np.random.default_rng(seed), *((30_000, 32) if large else (1_700, 8))
-        self.key, self.seed = jax.random.key(seed), seed
+        self.key = jax.random.key(seed)
         self.u = lfilter([1], [1, -0.7], rng.normal(0, 0.3, (n, 1)), axis=0).astype(np.float32)
         theta = [0.0]
         for push in self.u[1:, 0].tolist():

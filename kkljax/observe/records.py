@@ -39,6 +39,11 @@ class Timeline(eqx.Module):
         """Those of a real FFT over all samples, without zero, in radians a second."""
         return jnp.arange(1, len(self.age) // 2 + 1) * (2 * np.pi / len(self.age) / self.interval)
 
+    @property
+    def filmed(self) -> Float[AnyArray, " T-1"]:
+        """`dt`, with no time for the pause between two recordings."""
+        return self.dt * (self.dt < _PAUSE / 10 * self.duration)
+
     def astype(self, real: np.dtype) -> Timeline:
         """With its times in this float type."""
         return jax.tree.map(lambda x: x.astype(real) if x.dtype.kind == "f" else x, self)

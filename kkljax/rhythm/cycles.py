@@ -52,7 +52,8 @@ def drives(u: Float[AnyArray, "P m"], duration: Float[AnyArray, " P"]) -> tuple[
     def over(a: Any, b: Any) -> Any:
         return a / xp.where(b > 0, b, 1)
 
-    size = over(xp.abs(u - level), xp.abs(u - level).max(axis=0))
+    away = xp.abs(u - level)
+    size = over(away, away.max(axis=0))
     busy = mean(size) ** 2 > 0.25 * mean(size**2)
     base = level + busy * mean(u - level)
     peak = xp.abs(u := u - base).max(axis=0)

@@ -119,8 +119,7 @@ def _fit_scene(scene: Scene, first: int, length: int) -> Fitted:
 
     dt = jnp.asarray(timeline.dt)
     (angle, keen), (swing, keen_swing) = bank.run(matmul(x, mix.T), dt, read)[: len(x)].T
-    # The pause between two recordings is no time in which the rhythm turned.
-    theta = unwrap(angle, dt * (dt < 1e6 * timeline.duration), period)
+    theta = unwrap(angle, timeline.filmed, period)
     weight = timeline.settled(burn_in) * (swing / nonzero(swing.max())) ** 2
     ahead, reach = _slope(timeline, theta - rate * timeline.age, weight)
     # The search has seen the burn-in too, which is much of a short recording.

@@ -26,7 +26,8 @@ def response(study):
 
 
 def test_a_sheared_oscillator_through_pixels(study, dtype):
-    assert study.judge(response := fit(study))[0] < 0.03
+    error = study.judge(response := fit(study))[0]
+    assert error < 0.03 and error < study.error(rhythms.hilbert_response(study, 3)) / 2
     assert abs(response.period - 1) < 1e-3 and response(GRID[:, None]).dtype == dtype
 
 
